@@ -1,0 +1,1 @@
+"""Sums to tables: scores, intervals, comparisons, bias, costs, findings, gates and the verdict."""

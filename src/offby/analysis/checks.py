@@ -1,0 +1,98 @@
+"""The `checks` table: what was verified, what was left out, and what looks wrong though it can be scored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from offby.analysis.scorer import Plan
+from offby.analysis.shapes import Shapes, mean_size
+from offby.analysis.study import Study
+from offby.analysis.sums import SliceSums
+from offby.metrics import point, quantiles
+from offby.metrics.expression import ONE
+from offby.metrics.rows import Model, trace
+from offby.reading.inputs import Dataset
+from offby.validation.screen import Ledger, Screen
+from offby.words import count, listing, number, percent
+
+Row = dict[str, Any]
+
+
+def _row(
+    check: str, severity: str, message: str, column: str | None = None, rows: float = 0, examples: Any = ()
+) -> Row:
+    return {
+        "check": check,
+        "severity": severity,
+        "column": column,
+        "rows": int(rows),
+        "examples": list(examples),
+        "message": message,
+    }
+
+
+def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
+    if dataset.choice:
+        yield _row("columns", "info", dataset.choice)
+    if skipped := [file for each in dataset.inputs for found in each.listings for file in found.skipped]:
+        yield _row("skipped_files", "warning", f"Not read, since they are no tables: {listing(skipped, 3)}.")
+    for fault, tally in sorted(
+        ledger.notices.found.items(), key=lambda item: (item[0].column != screen.actual, item[0])
+    ):
+        share = f"{count(tally.rows, 'row')} ({percent(tally.rows / ledger.read)})"
+        if fault.column == screen.actual:
+            check, message = "no_outcome", f"{share} without an outcome, excluded for every model."
+        elif fault.column in screen.predictions:
+            check, message = (
+                "no_prediction",
+                f'{share} without a prediction in "{fault.column}", excluded for every model.',
+            )
+        else:
+            yield _row("rule_max_missing", "info", f"{share} with {fault.what}.", fault.column, tally.rows, tally.shown)
+            continue
+        yield _row(check, "warning", message, fault.column, tally.rows, tally.shown)
+    if dataset.unpredicted:
+        message = f"{count(dataset.unpredicted, 'outcome')} that no model predicted, excluded."
+        yield _row("unmatched_outcome", "warning", message, screen.actual, dataset.unpredicted)
+    yield _row("numbers", "passed", "Every number is readable and finite.", ", ".join(screen.numbers))
+    if screen.ids:
+        yield _row("id_unique", "passed", "Every row has an id, and no id repeats.", ", ".join(screen.ids))
+    else:
+        yield _row("id_unique", "info", "No id column is set, so repeated rows cannot be detected.")
+    for rule in screen.rules:
+        yield _row("rule", "passed", f'Your rule on "{rule.column}" holds.', rule.column)
+    if dataset.config.own_schema:
+        yield _row("own_schema", "passed", "Your pandera schema holds.")
+
+
+def plan(sums: Plan, study: Study) -> None:
+    for model in (model for model in study.models if model.quantiles):
+        sums.wanted.sum(trace(quantiles.is_crossed, model), 0, sliced=False)
+
+
+def of_predictions(study: Study, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
+    if weightless := sums.n[0] - sums.overall(ONE, 0):
+        message = f"{count(weightless, 'row')} of zero weight, which count in n and in no value."
+        yield _row("zero_weight", "info", message, study.config.columns.weight, weightless)
+    for model in study.models if sums.overall(ONE) > 0 else ():
+        yield from _suspicions(model, sums, shapes)
+
+
+def _suspicions(model: Model, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
+    column, rows, values = model.prediction.op, sums.n[0], shapes.predictions(model).values
+    under, over = (sums.overall(trace(side, model)) / sums.overall(ONE) for side in (point.is_under, point.is_over))
+    sizes = mean_size(shapes.predictions(model)), mean_size(shapes.actuals)
+    ratio = max(sizes) / min(sizes) if min(sizes) else 1
+    if under + over == 0:
+        message = f"{model.name} equals the actual in every row. Has the outcome leaked into the prediction?"
+        yield _row("equals_actual", "warning", message, column, rows)
+    elif ratio > 20 or (
+        ratio > 2.5 and max(under, over) > 0.9 and values[0] != values[-1] and shapes.actuals.pooled(0.5)
+    ):
+        message = (
+            f"{model.name} averages {number(sizes[0], 3)} in size and the actuals {number(sizes[1], 3)}. "
+            "Is it on another scale, such as logs or cents?"
+        )
+        yield _row("scale", "warning", message, column, rows)
+    if model.quantiles and (crossed := sums.overall(trace(quantiles.is_crossed, model), 0)):
+        message = f"The quantiles of {model.name} cross in {count(crossed, 'row')}. They are scored as given."
+        yield _row("crossed_quantiles", "warning", message, column, crossed)

@@ -1,0 +1,118 @@
+"""The main pass: settle the slices and the kind of dependence, then validate and sum every row."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from offby.analysis import bias, checks, costs, findings, large_errors, scores, shapes
+from offby.analysis.scorer import Plan
+from offby.analysis.slices import ALL
+from offby.analysis.study import Study
+from offby.analysis.sums import Measured
+from offby.engine.job import Job, Summary
+from offby.engine.keys import Blocks, Halves, Key, Periods, Values
+from offby.engine.passes import Passes
+from offby.engine.program import Wanted
+from offby.engine.survey import Survey
+from offby.engine.tables import Grouping
+from offby.validation.screen import Ledger
+
+MAX_SLICES, MAX_MODEL_SLICES, MAX_SERIES_SLICES = 500_000, 2_000_000, 20_000_000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The main pass's summary. The ranges say which of its groupings serve what."""
+
+    measured: Measured
+    titles: list[str]  # of the searched groupings
+    shown: range
+    searched: range  # the shown ones, then those of `discover`
+    by_series: range
+    timeline: range
+    periods: Blocks | None
+    halves: Halves
+    edges: Mapping[str, Sequence[float]]
+    passes: Passes
+
+    def again(self, wanted: Wanted, groupings: Sequence[Grouping], blocks: Blocks | None) -> Measured:
+        job = Job(wanted, tuple(groupings), self.passes.source.rows, blocks)
+        return Measured(self.passes.again("Fitting", job.columns, partial(Summary, job)))
+
+    def dependence(self) -> dict[str, Any]:
+        """How the intervals were made, and the window that they speak for."""
+        blocks, labels = (
+            self.measured.job.blocks,
+            [each for each in self.periods.labels or () if each] if self.periods else [],
+        )
+        window = (
+            {"from": labels[0], "to": labels[-1], "by": getattr(self.periods.key, "by", "step")}
+            if self.periods and labels
+            else None
+        )
+        if not blocks:
+            return {"method": "rows", "description": "treat the rows as independent", "window": window}
+        column, by = blocks.key.column, getattr(blocks.key, "by", None)
+        if blocks.in_time:
+            words = f"allow for dependence over time, between {blocks.count:,} {by or 'step'}s of {column}"
+            return {"method": "time", "description": words, "window": window}
+        many = f"{blocks.count:,}" if blocks.labels else f"more than {blocks.count:,}"
+        words = f"allow for dependence within clusters: {many} {by or 'value'}s of {column}"
+        return {"method": "clusters", "description": words, "window": window}
+
+
+def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping[str, Sequence[float]]) -> Measurement:
+    config = study.config
+    cuts = [cut for slicing in study.slicings for cut in slicing]
+    survey = Survey(passes, cuts, config.discover, config.columns.time, study.cluster, earlier_edges)
+    in_time = survey.periods if survey.periods and survey.periods.count > 1 else None
+    blocks = survey.clusters or (None if config.intervals.independent else in_time)
+    halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or survey.clusters)
+
+    shown = [(), *(tuple(map(survey.key, slicing)) for slicing in study.slicings)]
+    searched = _with_discovered(shown, [survey.key(cut, searched=True) for cut in config.discover])
+    limit = min(MAX_SLICES, MAX_MODEL_SLICES // len(study.models))
+    groupings = [Grouping(keys, limit=limit) for keys in searched]
+    if any(metric.per_series for metric in study.metrics):
+        groupings += [
+            Grouping((*keys, Values(config.columns.series or "")), False, MAX_SERIES_SLICES) for keys in shown
+        ]
+    by_series = range(len(searched), len(groupings))
+    groupings += [Grouping((in_time.key,), blocked=False)] if in_time else []
+
+    plan = Plan(Wanted(study.actual, study.weight), blocked=blocks is not None)
+    for module in (scores, bias, costs, large_errors, findings, checks):
+        module.plan(plan, study)
+    keep = large_errors.keep(study, [*(key for keys in searched for key in keys), *([in_time.key] if in_time else [])])
+    job = Job(
+        plan.wanted, tuple(groupings), passes.source.rows, blocks, shapes=shapes.terms(study), halves=halves, keep=keep
+    )
+    per_series = any(each.quantiles for metric in study.metrics if metric.per_series for each in study.scores(metric))
+    job = replace(job, with_quantiles=(*range(len(shown)), *(by_series if per_series else ())))
+    measured = Measured(passes.validating(job.columns, partial(Summary, job), ledger))
+    ranges = range(len(shown)), range(len(searched)), by_series, range(by_series.stop, len(groupings))
+    titles = _titles(searched)
+    return Measurement(measured, titles, *ranges, survey.periods, halves, survey.edges, passes)
+
+
+def _with_discovered(shown: list[tuple[Key, ...]], keys: list[Key]) -> list[tuple[Key, ...]]:
+    known, keys = {frozenset(each) for each in shown}, list(dict.fromkeys(keys))
+    return shown + [each for size in (1, 2) for each in combinations(keys, size) if frozenset(each) not in known]
+
+
+def _titles(groupings: list[tuple[Key, ...]]) -> list[str]:
+    """A slicing goes by its columns. Where two would share a name, the later one also says how it is cut."""
+    titles, seen = [ALL], Counter[str]()
+    for keys in groupings[1:]:
+        title = ", ".join(key.column for key in keys)
+        if seen[title]:
+            cut = (
+                key.by if isinstance(key, Periods) else "values" if isinstance(key, Values) else "bins" for key in keys
+            )
+            title = f"{title} ({', '.join(cut)})"
+        seen[title] += 1
+        titles.append(title if seen[title] == 1 else f"{title} {seen[title]}")
+    return titles

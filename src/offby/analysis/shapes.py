@@ -1,0 +1,78 @@
+"""Whole distributions: of the errors, of the actuals per band of prediction, and of the loss over rows."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from offby.analysis.study import Study
+from offby.engine.distribution import Distributions, Entries
+from offby.metrics.definition import score
+from offby.metrics.expression import Node
+from offby.metrics.rows import Model
+
+BANDS, BARS, WORST = 10, 40, 0.01
+
+
+def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
+    errors = [(model.error, score(study.loss, model).totals[0]) for model in study.models]
+    return (*errors, *((model.prediction, study.actual) for model in study.models), (study.actual, study.actual))
+
+
+class Shapes:
+    def __init__(self, study: Study, distributions: Distributions) -> None:
+        self._models, self._entries = study.models, lru_cache(maxsize=8)(distributions.entries)
+
+    def errors(self, model: Model) -> Entries:
+        return self._entries(self._models.index(model))
+
+    def predictions(self, model: Model) -> Entries:
+        return self._entries(len(self._models) + self._models.index(model))
+
+    @property
+    def actuals(self) -> Entries:
+        return self._entries(2 * len(self._models))
+
+    def error_bars(self) -> Iterator[dict[str, Any]]:
+        """The same round bins for all models, over the middle 99% of the errors, with an open one at each end."""
+        ends = [self.errors(model).pooled(level) for model in self._models for level in (0.005, 0.995)]
+        low, high = min(ends), max(ends)
+        if not 1e-300 < high - low < math.inf:
+            return
+        power = 10.0 ** math.floor(math.log10((high - low) / BARS))
+        width = next(power * each for each in (1, 2, 5, 10) if power * each * BARS >= high - low)
+        edges = width * np.arange(math.floor(low / width), math.floor(high / width) + 2)
+        bounds = [None, *edges.tolist(), None]
+        for model in self._models:
+            errors = self.errors(model)
+            shares = np.bincount(np.searchsorted(edges, errors.values, "right"), errors.weights, len(edges) + 1)
+            for at, share in enumerate((shares / shares.sum()).tolist()):
+                yield {"model": model.name, "error_from": bounds[at], "error_to": bounds[at + 1], "share": share}
+
+    def calibration(self) -> Iterator[dict[str, Any]]:
+        for model in self._models:
+            entries = self.predictions(model)
+            if not len(entries.values):
+                continue
+            edges = np.unique([entries.pooled(at / BANDS) for at in range(1, BANDS)])
+            bands = np.searchsorted(edges, entries.values)
+            sums = (entries.weights, entries.weights * entries.values, entries.carried)
+            weight, prediction, actual = (np.bincount(bands, each) for each in sums)
+            for rank, at in enumerate(np.flatnonzero(weight), 1):
+                means = {"mean_prediction": prediction[at] / weight[at], "mean_actual": actual[at] / weight[at]}
+                yield {"model": model.name, "band": rank, "share": weight[at] / weight.sum(), **means}
+
+    def worst_share(self, model: Model) -> float:
+        """The share of the loss that the worst 1% of the rows carry."""
+        errors = self.errors(model)
+        order = np.argsort(-errors.carried / errors.weights)
+        weight, loss = (np.append(0, np.cumsum(each[order])) for each in (errors.weights, errors.carried))
+        return (
+            float(np.interp(WORST * weight[-1], weight, loss) / loss[-1]) if (errors.carried >= 0).all() else math.nan
+        )
+
+
+def mean_size(entries: Entries) -> float:
+    return float((np.abs(entries.values) * entries.weights).sum() / entries.weights.sum())

@@ -1,0 +1,81 @@
+"""The names of slices, and long tables with one row per model and slice."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby.analysis.sums import SliceSums
+
+ALL, MISSING = "(all)", "(missing)"
+
+
+@dataclass(frozen=True)
+class SliceNames:
+    """The three columns that name each slice of a view."""
+
+    columns: Mapping[str, pa.Array]
+
+    @classmethod
+    def of(cls, sums: SliceSums, titles: Sequence[str]) -> "SliceNames":
+        by, shown, exact = [], [], []
+        for at, title in enumerate(titles):
+            labels, size = list(sums.labels(at).values()), len(sums.orders[at])
+            by.append(pa.repeat(title, size))
+            shown.append(pc.binary_join_element_wise(*map(_shown, labels), ", ") if labels else pa.array([ALL]))
+            flat = pa.concat_arrays([*labels, pa.array([], pa.string())])
+            interleaved = flat.take(np.arange(len(flat)).reshape(len(labels), size).T.ravel())
+            exact.append(pa.ListArray.from_arrays(np.arange(size + 1, dtype=np.int32) * len(labels), interleaved))
+        return cls(
+            {
+                "slice_by": pa.concat_arrays(by),
+                "slice_value": pa.concat_arrays(shown),
+                "slice_values": pa.concat_arrays(exact),
+            }
+        )
+
+    def __len__(self) -> int:
+        return len(self.columns["slice_by"])
+
+    def at(self, place: int) -> dict[str, Any]:
+        return {name: column[place].as_py() for name, column in self.columns.items()}
+
+    def describe(self, place: int) -> str:
+        named = self.at(place)
+        return "all rows" if place == 0 else f"{named['slice_by']} = {named['slice_value']}"
+
+    def table(
+        self, models: Sequence[str], blocks: Sequence[Mapping[str, Any]], inner: tuple[str, Sequence[str]] | None = None
+    ) -> pa.Table:
+        """One row per model, slice and inner name. `blocks` run by model and then by inner name, each over all slices."""
+        if not blocks:
+            return pa.table({})
+        shape = len(models), len(self), len(blocks) // len(models)
+        model, place, kind = (each.ravel() for each in np.indices(shape, np.int32))
+        columns = {"model": pa.array(models, pa.string()).take(model)}
+        columns |= {name: column.take(place) for name, column in self.columns.items()}
+        columns |= {inner[0]: pa.array(inner[1], pa.string()).take(kind)} if inner else {}
+        for name, first in blocks[0].items():
+            if isinstance(first, str):
+                columns[name] = pa.array([block[name] for block in blocks]).take(model * shape[2] + kind)
+            else:
+                stacked = np.array([block[name] for block in blocks]).reshape(shape[0], shape[2], shape[1])
+                columns[name] = to_arrow(stacked.transpose(0, 2, 1).ravel())
+        return pa.table(columns)
+
+
+def to_arrow(values: Any) -> pa.Array:
+    """Whatever is not finite becomes null."""
+    if values.dtype.kind == "f":
+        return pa.array(values + 0.0, mask=~np.isfinite(values))
+    return pa.array(values, pa.string() if values.dtype == object else None)
+
+
+def _shown(labels: pa.Array) -> pa.Array:
+    """A value that is spelt like one of offby's own labels is quoted."""
+    if (taken := pc.is_in(labels, pa.array([ALL, MISSING]))).true_count:
+        labels = pc.if_else(taken, pc.binary_join_element_wise('"', labels, '"', ""), labels)
+    return labels.fill_null(MISSING)

@@ -1,0 +1,248 @@
+"""The question that the settings ask: which models, by which metrics, at what cost."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from offby.config import code
+from offby.config.settings import Config, Cut, Gate, Scenario
+from offby.errors import ConfigError
+from offby.metrics import catalogue, point
+from offby.metrics.cost import Cost, cost_metric
+from offby.metrics.definition import Metric, Score, score
+from offby.metrics.expression import ONE, Node
+from offby.metrics.rows import Model, trace
+from offby.reading.inputs import RMS_SCALE, SCALE
+from offby.reading.source import Needs
+from offby.validation.screen import Screen
+from offby.words import suggestion
+
+Slicing = tuple[Cut, ...]
+
+
+@dataclass(frozen=True)
+class Study:
+    config: Config
+    models: tuple[Model, ...]
+    baseline: Model
+    costs: Mapping[str, Cost]  # by scenario, `base` first; empty without a cost
+    metrics: tuple[Metric, ...]
+    deciding: Metric
+    gates: tuple[tuple[Gate, Metric, tuple[Model, ...]], ...]
+
+    @classmethod
+    def of(cls, config: Config, sides: Mapping[str | None, Mapping[str, str]]) -> "Study":
+        models, baseline = _models(config, sides)
+        costs = _costs(config)
+        own = {"cost": cost_metric(costs["base"])} if costs else {}
+        asked = [code.load(each) if code.is_import_path(each) else each for each in config.metrics or ()]
+        own |= _own_metrics(asked)
+        metrics = [catalogue.find(m if isinstance(m, str) else m.name, own) for m in asked or _defaults(config, models)]
+        by_default = "cost" if costs else "rmse" if config.columns.predictions else "pinball"
+        deciding = catalogue.find(config.decide_by or by_default, own)
+        gates = tuple(_gate(gate, own, models, baseline) for gate in config.gates)
+        metrics = list({each.name: each for each in [*metrics, deciding, *(gate[1] for gate in gates)]}.values())
+        if any(each.per_series for each in metrics) and not config.columns.series:
+            raise ConfigError("A per_series metric needs `columns.series`, the column that names the series.")
+        return cls(config, models, baseline, costs, tuple(metrics), deciding, gates)
+
+    @property
+    def actual(self) -> Node:
+        return self.baseline.actual
+
+    @property
+    def weight(self) -> Node:
+        return Node(self.config.columns.weight) if self.config.columns.weight else ONE
+
+    @property
+    def challengers(self) -> list[Model]:
+        return [model for model in self.models if model is not self.baseline]
+
+    @cached_property
+    def loss(self) -> Metric:
+        """The mean per-row loss that findings and large errors are measured in: the deciding metric's, else MAE."""
+        if self.deciding.loss is None or any(score(self.deciding, model).absent for model in self.models):
+            return point.MAE
+        return _mean_loss(self.deciding)
+
+    @cached_property
+    def slicings(self) -> list[Slicing]:
+        """Those of the settings, and those that a gate needs."""
+        gated = filter(None, map(self.gate_slicing, self.config.gates))
+        return list(dict.fromkeys([*map(tuple, self.config.slices), *gated]))
+
+    def gate_slicing(self, gate: Gate) -> Slicing:
+        """A bare column in a gate means that column as `slices` cuts it."""
+        cuts = gate.per or [Cut(column=name) for name in gate.where]
+        alike = [
+            each for each in self.config.slices if sorted(c.column for c in each) == sorted(c.column for c in cuts)
+        ]
+        if alike and cuts not in alike and all(cut == Cut(column=cut.column) for cut in cuts):
+            return tuple(alike[0])
+        return tuple(cuts)
+
+    @property
+    def cluster(self) -> Cut | None:
+        columns = self.config.columns
+        by_series = columns.series and not self.config.intervals.independent
+        return columns.cluster or (Cut(column=columns.series or "") if by_series else None)
+
+    @cached_property
+    def context(self) -> list[str]:
+        columns = self.config.columns
+        cuts = [cut.column for cut in [*(cut for each in self.slicings for cut in each), *self.config.discover]]
+        names = self.config.large_errors.context or [columns.time, columns.series, *cuts, columns.weight]
+        return list(dict.fromkeys(name for name in names if name))
+
+    @cached_property
+    def screen(self) -> Screen:
+        config, columns = self.config, self.config.columns
+        predictions = _columns(n for m in self.models for n in (m.prediction, *(node for _, node in m.quantiles)))
+        scales = _columns(node for node in (self.baseline.scale, self.baseline.rms_scale) if node)
+        used = _columns([self.weight, *self._terms()])
+        rates = (v for cost in self.costs.values() for v in (cost.over, cost.under, cost.tolerance, cost.penalty))
+        return Screen(
+            actual=self.actual.op,
+            predictions=predictions,
+            required=tuple(name for name in used if name not in (self.actual.op, *predictions, *scales)),
+            non_negative=tuple(name for name in [columns.weight, *scales, *rates] if isinstance(name, str)),
+            optional=(*scales, *(cut.column for cut in config.cuts if cut.bins)),
+            times=tuple(dict.fromkeys(filter(None, [columns.time, *(cut.column for cut in config.cuts if cut.by)]))),
+            ids=tuple(columns.id),
+            rules=tuple(config.rules),
+            drop=config.missing_predictions == "drop",
+        )
+
+    @property
+    def needs(self) -> Needs:
+        config, screen = self.config, self.screen
+        cuts = [*(cut for each in self.slicings for cut in each), *config.discover]
+        groups = [cut.column for cut in cuts if not cut.by and not cut.bins]
+        others = [*screen.ids, *self.context, *(rule.column for rule in config.rules)]
+        others += [self.cluster.column] if self.cluster else []
+        series = [config.columns.series] if config.columns.series else []
+        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, tuple(others))
+
+    def scores(self, metric: Metric) -> list[Score]:
+        return [score(metric, model) for model in self.models]
+
+    def _terms(self) -> Iterator[Node]:
+        for model in self.models:
+            yield from (trace(cost.total, model) for cost in self.costs.values())
+            for each in (score(metric, model) for metric in self.metrics):
+                yield from (*each.totals, *each.maxima, *each.quantiles, each.outside)
+
+
+def _columns(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in dict.fromkeys(nodes) for name in node.columns()))
+
+
+@lru_cache(maxsize=64)
+def _mean_loss(metric: Metric) -> Metric:
+    if metric.value is None and not metric.per_series:
+        return metric
+    plain = (each for each in catalogue.PLAIN.values() if each.value is None and each.loss is metric.loss)
+    return next(plain, None) or Metric(name="loss", loss=metric.loss, domain=metric.domain)
+
+
+def _models(config: Config, sides: Mapping[str | None, Mapping[str, str]]) -> tuple[tuple[Model, ...], Model]:
+    columns = config.columns
+    scale = columns.scale or (SCALE if config.training else None)
+    rms_scale = columns.rms_scale or (RMS_SCALE if config.training else None)
+    assert columns.actual
+    shared: dict[str, Any] = {"actual": Node(columns.actual), "scale": scale and Node(scale)}
+    shared["rms_scale"] = rms_scale and Node(rms_scale)
+    models = []
+    for side, wide in sides.items():
+        for column in columns.predictions:
+            name, node = column if side is None else side, Node(wide[column])
+            level = config.estimates.get(name)
+            models.append(
+                Model(name, prediction=node, level=level, quantiles=((level, node),) if level else (), **shared)
+            )
+        for name, levels in columns.quantiles.items():
+            quantiles = tuple((level, Node(wide[column])) for level, column in sorted(levels.items()))
+            level, node = min(quantiles, key=lambda each: abs(each[0] - 0.5))
+            models.append(
+                Model(name if side is None else side, prediction=node, level=level, quantiles=quantiles, **shared)
+            )
+    for name in config.estimates:
+        _named(models, name, "estimates")
+    baseline = _named(models, config.baseline, "baseline") if config.baseline else models[0]
+    return tuple(model if model is baseline else replace(model, baseline=baseline) for model in models), baseline
+
+
+def _named(models: Iterable[Model], name: str, setting: str) -> Model:
+    by_name = {model.name: model for model in models}
+    if name not in by_name:
+        raise ConfigError(f'`{setting}` names the model "{name}", and there is none. {suggestion(name, list(by_name))}')
+    return by_name[name]
+
+
+def _costs(config: Config) -> dict[str, Cost]:
+    if not config.cost:
+        return {}
+    base = {key: getattr(config.cost, key) for key in config.cost.model_fields_set & set(Scenario.model_fields)}
+    changes = {
+        name: {k: getattr(each, k) for k in each.model_fields_set} for name, each in config.cost.scenarios.items()
+    }
+    return {name: _cost(name, base, change) for name, change in ({"base": {}} | changes).items()}
+
+
+def _cost(scenario: str, base: dict[str, Any], change: dict[str, Any]) -> Cost:
+    """A scenario keeps what it does not change, but a loss function and rates replace each other."""
+    rates, place = (
+        {"over", "under", "tolerance", "penalty"},
+        "`cost`" if scenario == "base" else f'Scenario "{scenario}"',
+    )
+    replaced = rates if "loss" in change else {"loss"} if rates & set(change) else set()
+    given = {key: value for key, value in base.items() if key not in replaced} | change
+    if "loss" in given and rates & set(given):
+        raise ConfigError(f"{place} has both a `loss` function and rates. The function replaces them, so keep one.")
+    if "loss" in given:
+        given["loss"] = code.load(given["loss"])
+        if not callable(given["loss"]):
+            raise ConfigError(f"The `loss` of {place} must be a function of (actual, prediction).")
+    if penalty := given.pop("penalty", None):
+        sides = ("under", "over") if penalty.side == "both" else (penalty.side,)
+        given |= {"penalty": penalty.amount, "penalty_beyond": penalty.beyond, "penalty_sides": sides}
+    cost = Cost(**given)
+    if isinstance(cost.floor, float) and isinstance(cost.capacity, float) and cost.floor > cost.capacity:
+        raise ConfigError(f"{place} has its `floor` above its `capacity`.")
+    return cost
+
+
+def _own_metrics(asked: list[Any]) -> dict[str, Metric]:
+    own: dict[str, Metric] = {}
+    for each in (each for each in asked if not isinstance(each, str)):
+        if not isinstance(each, Metric):
+            raise ConfigError(f"`metrics` takes names and offby.Metric definitions, and {each!r} is neither.")
+        taken = {"cost": None, **catalogue.BY_NUMBER, **catalogue.BY_METRIC, **catalogue.PLAIN, **own}
+        if taken.get(each.name, each) is not each:
+            raise ConfigError(f'Another metric is already named "{each.name}". Give yours a name of its own.')
+        own[each.name] = each
+    return own
+
+
+def _defaults(config: Config, models: Iterable[Model]) -> list[str]:
+    names = [*catalogue.DEFAULTS, *(["cost"] if config.cost else [])]
+    names += ["mase"] if config.columns.scale or config.training else []
+    names += ["rmsse"] if config.columns.rms_scale or config.training else []
+    if config.columns.quantiles:
+        names += catalogue.quantile_names(sorted({level for model in models for level, _ in model.quantiles}))
+    return names
+
+
+def _gate(
+    gate: Gate, own: Mapping[str, Metric], models: tuple[Model, ...], baseline: Model
+) -> tuple[Gate, Metric, tuple[Model, ...]]:
+    metric, paired = catalogue.find(gate.metric, own), gate.against == "baseline"
+    judged = (_named(models, gate.model, "gates"),) if gate.model else models
+    judged = tuple(model for model in judged if not (paired and model is baseline))
+    if not judged:
+        raise ConfigError(f"A gate on {metric.name} compares the baseline, {baseline.name}, with itself.")
+    for each in (score(metric, model) for model in judged):
+        if gate.sure and not each.absent and not (each.comparable if paired else each.has_interval):
+            raise ConfigError(f"A gate has `sure: true`, but {metric.name} has no interval. Remove `sure`.")
+    return gate, metric, judged

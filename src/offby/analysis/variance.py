@@ -1,0 +1,202 @@
+"""The sampling variance of a metric, or of a combination of two models' metrics, under each kind of dependence."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from offby.analysis.inference import skewness
+from offby.analysis.sums import SliceSums
+from offby.compiled import compiled
+from offby.metrics.definition import Score
+from offby.metrics.expression import ONE, Floats, Ints, Node, apply
+
+Combination = Sequence[tuple[Any, Score]]  # one or two scores, each times a number or one number per slice
+
+
+@dataclass(frozen=True)
+class Spread:
+    variance: Floats
+    df: Floats
+    units: Floats  # how many independent things the slice holds: rows, clusters, periods or series
+    skew: Floats | float = 0.0
+
+
+@dataclass(frozen=True)
+class _Altered:
+    """The sums with other totals. The actuals' variance is held fixed."""
+
+    total: Callable[[Node], Floats]
+    actual_variance: Callable[[], Floats]
+    maximum: Any = None
+    quantile: Any = None
+
+
+@lru_cache(maxsize=65536)
+def _products(a: Score, b: Score) -> list[tuple[Node, Node, Node, bool]]:
+    """Each pair of the scores' terms, with the term whose sum gives their covariance.
+
+    For twins, the two models' versions of one term, that is their squared difference, which stays exact for models
+    that barely differ.
+    """
+    twins: dict[Node, Node] = {}
+    for x, y in zip(a.totals, b.totals, strict=False):
+        if x != y and x not in twins and y not in twins:
+            twins |= {x: y, y: x}
+    return [
+        (x, y, apply(np.square, apply(np.subtract, x, y)), True)
+        if twins.get(x) == y
+        else (x, y, apply(np.multiply, *sorted((x, y), key=hash)), False)
+        for x, y in combinations_with_replacement(dict.fromkeys([*a.totals, *b.totals]), 2)
+    ]
+
+
+def second_moments(a: Score, b: Score) -> Iterator[Node]:
+    """The terms that `Independent` needs summed with squared weights."""
+    return (node for _, _, node, _ in _products(a, b))
+
+
+class Independent:
+    """Independent rows: the delta method, in closed form from second moments."""
+
+    def __init__(self, sums: SliceSums) -> None:
+        self._sums, self._gradient = sums, lru_cache(maxsize=None)(self._differentiate)
+        self._rows, self.units = sums.total(ONE, 0), effective_rows(sums)
+
+    def spread(self, combination: Combination) -> Spread:
+        sums, slope = self._sums, dict[Node, Any]()
+        for factor, each in combination:
+            for node, gradient in self._gradient(each).items():
+                slope[node] = slope.get(node, 0) + factor * gradient
+        products = _products(combination[0][1], combination[-1][1])
+        squares = {x: sums.total(node, 2) for x, y, node, _ in products if x == y}
+        pieces = [-(sum(slope[node] * sums.total(node) for node in slope) ** 2) / self._rows]
+        for x, y, node, twins in products:
+            if twins:
+                pieces.append(-slope[x] * slope[y] * sums.total(node, 2))
+                pieces.append((slope[x] + slope[y]) * (slope[x] * squares.pop(x) + slope[y] * squares.pop(y)))
+            elif x != y:
+                pieces.append(2 * slope[x] * slope[y] * sums.total(node, 2))
+        stacked = np.array([*pieces, *(slope[x] ** 2 * square for x, square in squares.items())])
+        variance = stacked.sum(axis=0)
+        variance[(variance <= 1e-10 * np.abs(stacked).max(axis=0)) & np.isfinite(variance)] = 0  # rounding alone
+        return Spread(variance * self.units / (self.units - 1), self.units - 1, self.units)
+
+    def _differentiate(self, score: Score) -> dict[Node, Floats]:
+        """Central differences, so that a metric's author need not supply derivatives."""
+        totals, gradient = {node: self._sums.total(node) for node in score.totals}, {}
+        for node, total in totals.items():
+            step = 1e-5 * np.maximum(np.abs(total), np.sqrt(self._sums.total(apply(np.square, node), 2)))
+            moved = totals | {node: total + step * np.array([[1], [-1]])}
+            up, down = score.value(_Altered(moved.__getitem__, self._sums.actual_variance))
+            gradient[node] = np.where(step > 0, (up - down) / (2 * step), 0)
+        return gradient
+
+
+def effective_rows(sums: SliceSums) -> Floats:
+    """Kish's count: the number of rows where weights are equal, fewer where they are not."""
+    rows, effective = sums.total(ONE, 0), sums.total(ONE) ** 2 / sums.total(ONE, 2)
+    return np.where(np.abs(effective - rows) <= 1e-9 * rows, rows, effective)
+
+
+class Jackknife:
+    """Clusters or periods, each left out in turn. Periods may also depend on their neighbours."""
+
+    def __init__(self, sums: SliceSums) -> None:
+        self._sums, self._cells = sums, sums.cells
+        self.units = np.bincount(self._cells.slices, minlength=len(sums)).astype(np.float64)
+        self._starts = np.append(0, np.cumsum(self.units)).astype(np.int64)
+        self._df = np.maximum(self.units - 1, 0)
+        if sums.blocks and sums.blocks.in_time:  # the number of cosines that Lazarus, Lewis, Stock and Watson advise
+            periods = np.minimum(self.units * self._cells.span, sums.blocks.count)
+            self._df = np.minimum(self._df, np.maximum(np.floor(0.4 * periods ** (2 / 3)), 3))
+        self._influence = lru_cache(maxsize=max(2, 20_000_000 // (len(self._cells.slices) + 1)))(self._leave_out)
+
+    def spread(self, combination: Combination) -> Spread:
+        slices = self._cells.slices
+        influence = sum((k[slices] if np.ndim(k) else k) * self._influence(each) for k, each in combination)
+        energy = _energy(influence, self._starts, self._df)
+        overall = influence[: self._starts[1]]
+        skew = skewness(np.float64(len(overall)), *(np.sum(overall**power) for power in (1, 2, 3)))
+        variance = energy * (self.units - 1) ** 2 / (self.units * self._df)
+        return Spread(variance, self._df, self.units, skew / np.sqrt(self.units))
+
+    def _leave_out(self, score: Score) -> Floats:
+        sums, cells = self._sums, self._cells
+
+        def without(node: Node) -> Floats:
+            return sums.total(node)[cells.slices] - sums.total(node, lanes=cells.lanes)
+
+        return score.value(sums)[cells.slices] - score.value(
+            _Altered(without, lambda: sums.actual_variance()[cells.slices])
+        )
+
+
+@compiled
+def _energy(influence: Any, starts: Any, df: Any) -> Any:
+    """Per slice, the squared projections of the influences on the `df` slowest cosines.
+
+    All the cosines together give the plain sum of squares around the mean, and so the plain jackknife.
+    """
+    energy = np.zeros(len(df))
+    cosines, known = np.empty((0, 0)), -1
+    for s in range(len(df)):
+        u, terms = influence[starts[s] : starts[s + 1]], int(df[s])
+        if terms == 0:
+            continue
+        if terms == len(u) - 1:
+            mean = u.mean()
+            for value in u:
+                energy[s] += (value - mean) ** 2
+            continue
+        if known != len(u) or cosines.shape[1] != terms:
+            cosines, known = np.empty((len(u), terms)), len(u)
+            for t in range(len(u)):
+                first = np.cos(np.pi * (t + 0.5) / len(u))
+                before, now = 1.0, first
+                for j in range(terms):
+                    cosines[t, j] = now
+                    before, now = now, 2 * first * now - before
+        projections = np.zeros(terms)
+        for t in range(len(u)):
+            for j in range(terms):
+                projections[j] += u[t] * cosines[t, j]
+        for value in projections:
+            energy[s] += value**2 * 2 / len(u)
+    return energy
+
+
+class AcrossSeries:
+    """Each series' own value as one observation."""
+
+    def __init__(self, sums: SliceSums, by_series: SliceSums) -> None:
+        self._slices, self._by_series = len(sums), by_series
+        parents = []
+        for at, (table, finer) in enumerate(zip(sums.tables, by_series.tables, strict=True)):
+            parents.append(sums.places(at)[table.slots(finer.codes()[:-1], len(finer))[by_series.orders[at]]])
+        self._parents: Ints = np.concatenate(parents)
+        self._weighed = by_series.total(ONE) > 0
+
+    def value(self, score: Score) -> tuple[Floats, Floats]:
+        """The mean over the series that have a value, and the number of those that have none."""
+        values = self._values(score)
+        known = np.isfinite(values)
+        return self._sum(np.where(known, values, 0)) / self._sum(known), self._sum(self._weighed & ~known)
+
+    def spread(self, combination: Combination) -> Spread:
+        parents = self._parents
+        values = sum((k[parents] if np.ndim(k) else k) * self._values(each) for k, each in combination)
+        known = np.isfinite(values)
+        count = self._sum(known)
+        centred = np.where(known, values - (self._sum(np.where(known, values, 0)) / count)[parents], 0)
+        skew = skewness(count[0], *(np.sum(centred[parents == 0] ** power) for power in (1, 2, 3)))
+        return Spread(self._sum(centred**2) / (count * (count - 1)), count - 1, count, skew / np.sqrt(count))
+
+    def _values(self, score: Score) -> Floats:
+        return np.where(self._weighed, score.value(self._by_series), np.nan)
+
+    def _sum(self, values: Any) -> Floats:
+        return np.bincount(self._parents, values, self._slices).astype(np.float64)

@@ -1,0 +1,124 @@
+"""offby from Python."""
+
+import os
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from offby import pipeline, report
+from offby.config.loading import ConfigSource, load_config
+from offby.config.settings import Config
+from offby.reading.inputs import Input, locate
+from offby.results import tables
+from offby.results.history import History, latest
+from offby.results.record import run_name
+from offby.results.run import Run, read_run
+from offby.storage import Place
+
+Path = str | os.PathLike[str]
+
+
+class Result:
+    """One evaluation. Each result table is an attribute that gives a pandas frame, such as `result.metrics`."""
+
+    def __init__(self, run: Run, output: str | None = None) -> None:
+        self._run, self._output = run, output
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name not in tables.SCHEMAS:
+            raise AttributeError(f"A result has no {name}. Its tables are {', '.join(tables.SCHEMAS)}.")
+        vars(self)[name] = tables.to_pandas(self._run.tables[name])
+        return vars(self)[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *tables.SCHEMAS})
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Everything that run.json holds."""
+        return self._run.record
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        return self.record["verdict"]
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        """How many rows were `read`, `scored` and, by reason, `excluded`."""
+        return self.record["rows"]
+
+    @property
+    def passed(self) -> bool:
+        """Whether no gate failed."""
+        return self.record["passed"]
+
+    def save(self, output: Path | None = None) -> str:
+        """Write the run folder OUTPUT/NAME/RUN_ID, unless it is there already, and return its path."""
+        output = os.fspath(output or self._output or "results")
+        if self.record["path"] != str(Place.at(output) / self.record["name"] / self.record["run_id"]):
+            self._run = pipeline.save(self._run, output, self.record["config"]["report"])
+        return self.record["path"]
+
+    def __repr__(self) -> str:
+        return report.plain_summary(self._run)
+
+    def _repr_html_(self) -> str:
+        return report.notebook_summary(self._run)
+
+
+def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: Any = None, **settings: Any) -> Result:
+    """Score predictions. Nothing is written until `Result.save`.
+
+    `predictions` is a pandas, Arrow or Polars frame; a file, folder, pattern or URL, or a list of them; or a dict of
+    these by model. `actuals` is a separate frame or path of outcomes. `config` is a YAML file or a dict. Any other
+    keyword is a setting or a key of `columns`, and overrides the config; `prediction` names the models' columns.
+
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"y": [10, 20], "a": [8, 22], "b": [10, 25]})
+    >>> evaluate(frame, actual="y", prediction=["a", "b"], decide_by="mae").verdict["best"]
+    'a'
+    """
+    given = {"predictions": predictions, "actuals": actuals}
+    frames = {role: value for role, value in given.items() if value is not None and not _is_path(value)}
+    checked = load_config(config, **{role: value for role, value in given.items() if role not in frames}, **settings)
+    inputs = locate(checked, {role: _with_path_lists(value) for role, value in frames.items()})
+    return Result(pipeline.evaluate(checked, inputs, history_of(checked, inputs)), checked.output)
+
+
+def _is_path(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_path, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | os.PathLike)
+
+
+def _with_path_lists(value: Any) -> Any:
+    """Frames by model may have paths among them."""
+    if isinstance(value, dict):
+        return {str(name): _with_path_lists(each) for name, each in value.items()}
+    return [os.fspath(value)] if isinstance(value, str | os.PathLike) else value
+
+
+def history_of(config: Config, inputs: list[Input]) -> History:
+    """A frame without a `name` has no history: nothing says which earlier runs are about the same thing."""
+    return History(Place.at(config.output) / run_name(config, inputs) if config.name or inputs[0].listings else None)
+
+
+def load(folder: Path) -> Result:
+    """A stored run, given its folder or, for the newest, the folder OUTPUT/NAME."""
+    return Result(read_run(latest(Place.at(folder))))
+
+
+def history(folder: Path = "results", *, last: int | None = None) -> pd.DataFrame:
+    """The overall metrics of the runs in OUTPUT or OUTPUT/NAME, oldest first: one row per run, model and metric."""
+    records = [run for each in History.under(Place.at(folder)) for run in reversed(list(islice(each.records(), last)))]
+    rows = [
+        {key: run[key] for key in ("name", "run_id", "created_at", "passed")}
+        | {"best": run["verdict"]["best"], "labels": run["config"]["labels"], "n": run["rows"]["scored"]}
+        | score
+        for run in records
+        for score in run["scores"]
+    ]
+    about = ["name", "run_id", "created_at", "passed", "best", "labels"]
+    frame = pd.DataFrame(rows, columns=[*about, "model", "metric", "value", "ci_low", "ci_high", "n"])
+    return frame.astype(dict.fromkeys(["value", "ci_low", "ci_high"], float) | {"created_at": "datetime64[s, UTC]"})

@@ -1,0 +1,30 @@
+"""The one way in which offby compiles a loop."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def compiled(function: F) -> F:
+    """Compile on first use, release the GIL, and keep the machine code for the next process.
+
+    Numba caches beside the source or, where that is read-only, in the user's cache folder.
+    """
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    try:  # noqa: SIM105
+        dispatcher.enable_caching()
+    except RuntimeError:  # nowhere to write at all: compile in every process
+        pass
+    return dispatcher
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles apart for writable arrays and for Arrow's read-only ones. This makes them one kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,304 @@
+"""Every setting, with its type, its default and the rules that need no data to check."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
+
+from offby.storage import redact
+from offby.words import suggestion
+
+MAX_MODELS = 100
+MAX_SLICINGS = 200
+MAX_BINS = 1000
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _named_by(key: str) -> Callable[[Any], Any]:
+    """Let a bare name stand for `{key: name}`."""
+    return lambda value: value if isinstance(value, dict | BaseModel) else {key: value}
+
+
+def _number_or_column(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
+        raise ValueError(f"write {value} with a decimal point")
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\.?\d[\d.]*(e[-+]?\d+)?", value) else value
+
+
+def _not_negative(value: float | str) -> float | str:
+    if not isinstance(value, str) and value < 0:
+        raise ValueError("must not be negative")
+    return value
+
+
+def _import_path(code: Any) -> str:
+    if isinstance(code, str):
+        return code
+    if hasattr(code, "__qualname__"):
+        return f"{code.__module__}:{code.__qualname__}"
+    return getattr(code, "name", None) or type(code).__name__
+
+
+def _level(value: Any) -> Any:
+    return {"mean": None, "median": 0.5}.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+Several = Annotated[list[T], BeforeValidator(_as_list)]
+Text = Annotated[str, BeforeValidator(_text)]
+Location = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v), PlainSerializer(redact)
+]
+Amount = Annotated[float | str, BeforeValidator(_number_or_column)]
+Rate = Annotated[Amount, AfterValidator(_not_negative)]
+Level = Annotated[float, Field(gt=0, lt=1)]
+Code = Annotated[Any, PlainSerializer(_import_path)]  # `module:name`, or in Python the object itself
+Period = Literal["hour", "day", "week", "month", "quarter", "year", "weekday", "hour_of_day"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        populate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = [f'unknown key "{key}". {suggestion(str(key), known)}' for key in given if key not in known]
+        if unknown:
+            raise ValueError(" ".join(unknown))
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Cut(Section):
+    """One column as a way to group rows: by its values, by numeric bins or by calendar periods."""
+
+    column: str
+    bins: int | tuple[float, ...] | None = None
+    by: Period | None = None
+
+    @model_validator(mode="after")
+    def _sensible(self) -> Self:
+        if self.bins is not None and self.by:
+            raise ValueError("give `bins` or `by`, not both")
+        if isinstance(self.bins, int) and not 2 <= self.bins <= MAX_BINS:
+            raise ValueError(f"a number of bins must be from 2 to {MAX_BINS}")
+        if isinstance(self.bins, tuple) and not (0 < len(self.bins) <= MAX_BINS):
+            raise ValueError(f"give from 1 to {MAX_BINS} bin edges")
+        if isinstance(self.bins, tuple) and list(self.bins) != sorted(set(self.bins)):
+            raise ValueError("bin edges must ascend")
+        return self
+
+
+AnyCut = Annotated[Cut, BeforeValidator(_named_by("column"))]
+Slicing = Annotated[Several[AnyCut], Field(min_length=1, max_length=8)]
+
+
+class Columns(Section):
+    actual: str | None = None
+    predictions: Several[str] = Field([], max_length=MAX_MODELS)
+    quantiles: dict[str, Annotated[dict[Level, str], Field(min_length=1)]] = {}
+    model: str | None = None
+    id: Several[str] = []
+    time: str | None = None
+    weight: str | None = None
+    cluster: AnyCut | None = None
+    series: str | None = None
+    scale: str | None = None
+    rms_scale: str | None = None
+
+    @model_validator(mode="after")
+    def _distinct_models(self) -> Self:
+        names = [*self.predictions, *self.quantiles]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'the model "{repeated[0]}" is listed twice')
+        return self
+
+
+class Penalty(Section):
+    amount: Rate
+    beyond: Rate
+    side: Literal["under", "over", "both"] = "both"
+
+
+class Scenario(Section):
+    over: Rate = 1.0
+    under: Rate = 1.0
+    capacity: Amount | None = None
+    floor: Amount | None = None
+    tolerance: Rate = 0.0
+    penalty: Penalty | None = None
+    loss: Code = None
+
+
+class CostSettings(Scenario):
+    rationale: str | None = None
+    scenarios: dict[str, Scenario] = Field({}, max_length=50)
+
+    @field_validator("scenarios")
+    @classmethod
+    def _not_base(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
+        if "base" in scenarios:
+            raise ValueError('the name "base" is taken by the cost itself')
+        return scenarios
+
+
+class Gate(Section):
+    metric: str
+    model: str | None = None
+    min: float | None = None
+    max: float | None = None
+    against: Literal["baseline", "previous"] | None = None
+    max_worse: float | None = Field(None, gt=-1)
+    sure: bool = False
+    per: Slicing | None = None
+    where: dict[str, Text] = {}
+    min_rows: int | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _one_bound(self) -> Self:
+        if (self.min is None and self.max is None) == (self.against is None):
+            raise ValueError("a gate needs either `min` or `max`, or else `against`")
+        if self.max_worse is not None and not self.against:
+            raise ValueError("`max_worse` needs `against: baseline` or `against: previous`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`")
+        if self.per and self.where:
+            raise ValueError("give `per` or `where`, not both")
+        return self
+
+
+class Rule(Section):
+    column: str
+    min: float | None = None
+    max: float | None = None
+    allowed: Several[Text] | None = None
+    max_missing: float | None = Field(None, ge=0, le=1)
+
+
+class PartitionFilter(Section):
+    values: Several[Text] | None = None
+    start: Text | None = Field(None, alias="from")
+    to: Text | None = None
+    last: int | None = Field(None, ge=1)
+    last_days: int | None = Field(None, ge=1, le=100_000)
+
+
+class LargeErrors(Section):
+    top: int = Field(100, ge=0, le=100_000)
+    threshold: float | None = Field(None, ge=0)
+    context: Several[str] = []
+
+
+class Intervals(Section):
+    level: float = Field(0.95, ge=0.5, lt=1)
+    independent: bool = False
+
+
+class Training(Section):
+    path: Location
+    season: int = Field(1, ge=1)
+
+
+class Csv(Section):
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError as error:
+            raise ValueError(str(error)) from None
+        return encoding
+
+
+class Schedule(Section):
+    cron: str
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (KeyError, OSError):
+            raise ValueError(f'unknown time zone "{zone}"; use a name such as Europe/Paris') from None
+        return zone
+
+
+class Config(Section):
+    name: str | None = None
+    predictions: dict[str, Several[Location]] | Several[Location] | None = None
+    actuals: Several[Location] | None = None
+    partitions: dict[str, Annotated[PartitionFilter, BeforeValidator(_named_by("values"))]] = {}
+    training: Training | None = None
+    csv: Csv = Field(default_factory=Csv)
+    time_format: str | None = None
+    output: Location = "results"
+    unit: str | None = None
+    labels: dict[str, Text] = {}
+    columns: Columns = Field(default_factory=Columns)
+    slices: Several[Slicing] = Field([], max_length=MAX_SLICINGS)
+    discover: Several[AnyCut] = Field([], max_length=20)
+    min_rows: int = Field(30, ge=0)
+    metrics: Annotated[Several[Code], Field(min_length=1, max_length=200)] | None = None
+    estimates: dict[str, Annotated[Level | None, BeforeValidator(_level)]] = {}
+    cost: CostSettings | None = None
+    decide_by: str | None = None
+    baseline: str | None = None
+    intervals: Intervals = Field(default_factory=Intervals)
+    missing_predictions: Literal["refuse", "drop"] = "refuse"
+    rules: Several[Rule] = Field([], max_length=1000)
+    own_schema: Code = Field(None, alias="schema")
+    large_errors: LargeErrors = Field(default_factory=LargeErrors)
+    gates: Several[Gate] = Field([], max_length=1000)
+    schedule: Schedule | None = None
+    report: bool = True
+    threads: int | None = Field(None, ge=1, le=1024)
+    dask: Location | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .=+-]{0,99}", name):
+            raise ValueError("it names a folder: use up to 100 letters, digits, spaces and . _ - = +")
+        return name
+
+    @property
+    def cuts(self) -> list[Cut]:
+        """Every way in which the settings group rows."""
+        gated = [gate.per or [Cut(column=name) for name in gate.where] for gate in self.gates]
+        cluster = [self.columns.cluster] if self.columns.cluster else []
+        return [cut for slicing in [*self.slices, *gated, self.discover, cluster] for cut in slicing]

@@ -1,0 +1,140 @@
+"""The rows with each model's largest errors, in both directions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby.compiled import compiled, read_only
+from offby.engine.keys import Key
+from offby.metrics.expression import Floats, Ints, Node
+from offby.reading.batch import Batch
+from offby.reading.values import to_text
+
+
+@dataclass(frozen=True)
+class Keep:
+    """How many rows to keep, and what to keep of them."""
+
+    top: int
+    errors: tuple[Node, ...]
+    ids: tuple[str, ...]
+    numbers: tuple[str, ...]
+    context: tuple[str, ...]
+    keys: tuple[Key, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.ids, *self.numbers, *self.context, *(name for key in self.keys for name in key.columns)]
+
+
+class Largest:
+    """Rows are held in the order of their id and then their content, which settles ties the same way every time."""
+
+    def __init__(self, keep: Keep) -> None:
+        self.keep = keep
+        self._held: list[pa.Table] = []
+        # Per model, the sizes that a negative error, a positive one and either must reach to be of interest.
+        self._bars = np.zeros((len(keep.errors), 3))
+
+    def add(self, batch: Batch, errors: Sequence[Floats], weights: Floats | None) -> None:
+        chosen = []
+        for bars, error in zip(self._bars, errors, strict=True):
+            rows = _beyond(read_only(error), bars[0], bars[1], bars[2] == 0)
+            rows = rows if weights is None else rows[weights[rows] > 0]
+            chosen += [self._with_ties(batch, rows, size) for size in _sizes(error[rows])] if len(rows) else []
+        if chosen:
+            self._held.append(self._table(batch.take(np.unique(np.concatenate(chosen)))))
+            if sum(map(len, self._held[1:])) > self.keep.top or (len(self._held) == 1 and len(batch) > 50_000):
+                self._compact()
+
+    def merge(self, other: "Largest") -> None:
+        self._held += other._held
+        self._compact()
+
+    def rows(self) -> "KeptRows | None":
+        self._compact()
+        return KeptRows(self.keep, self._held[0]) if self._held else None
+
+    def _with_ties(self, batch: Batch, rows: Ints, size: Floats) -> Ints:
+        """The rows that may be among the largest by `size`."""
+        top = self.keep.top
+        rows, size = rows[size >= 0], size[size >= 0]
+        if len(rows) <= top:
+            return rows
+        bar = np.partition(size, -top)[-top]
+        tied = rows[size == bar]
+        if len(tied) > top and self.keep.ids:
+            ids = pa.table({str(at): batch.keys(name).take(tied) for at, name in enumerate(self.keep.ids)})
+            tied = tied[pc.bottom_k_unstable(ids, top, ids.column_names).to_numpy()]
+        return np.concatenate([rows[size > bar], tied])
+
+    def _table(self, batch: Batch) -> pa.Table:
+        keep = self.keep
+        columns = [
+            *map(batch.keys, keep.ids),
+            *(pa.array(batch.numbers(name)) for name in keep.numbers),
+            *(to_text(batch.column(name)) for name in keep.context),
+            *(labels.take(codes) for codes, labels in (key.encode(batch) for key in keep.keys)),
+        ]
+        return pa.table(columns, list(map(str, range(len(columns)))))
+
+    def _compact(self) -> None:
+        if not self._held:
+            return
+        table = pa.concat_tables(self._held)
+        rows = KeptRows(self.keep, table.sort_by([(name, "ascending") for name in table.column_names]))
+        wanted = []
+        for bars, error in zip(self._bars, self.keep.errors, strict=True):
+            for at, size in enumerate(_sizes(rows.evaluate(error))):
+                wanted.append(largest(size, self.keep.top))
+                bars[at] = size[wanted[-1][-1]] if len(wanted[-1]) == self.keep.top else 0
+        self._held = [rows.table.take(np.unique(np.concatenate(wanted)))]
+
+
+def _sizes(error: Floats) -> list[Floats]:
+    """The sizes to rank by for underpredictions, overpredictions and both; negative where a row has no part."""
+    return [np.where(error < 0, -error, -1), np.where(error > 0, error, -1), np.abs(error)]
+
+
+def largest(size: Floats, top: int) -> Ints:
+    """The rows of greatest size, earlier rows first among equals, without those of negative size."""
+    rows = np.argsort(-size, kind="stable")[:top]
+    return rows[size[rows] >= 0]
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    keep: Keep
+    table: pa.Table
+
+    def evaluate(self, node: Node) -> Floats:
+        def column(name: str) -> Floats:
+            return self.table.column(len(self.keep.ids) + self.keep.numbers.index(name)).to_numpy()
+
+        return np.broadcast_to(node.evaluate(column), len(self.table))
+
+    def ids(self) -> list[pa.Array]:
+        return [self.table.column(at).combine_chunks() for at in range(len(self.keep.ids))]
+
+    def context(self, name: str) -> list[str | None]:
+        return self.table.column(
+            len(self.keep.ids) + len(self.keep.numbers) + self.keep.context.index(name)
+        ).to_pylist()
+
+    def labels(self, key: Key) -> pa.Array:
+        return self.table.column(self.keep.keys.index(key) - len(self.keep.keys)).combine_chunks()
+
+
+@compiled
+def _beyond(errors: Any, under: float, over: float, zeros: bool) -> Any:
+    low, high = -max(under, 5e-324), 0.0 if zeros and over == 0 else max(over, 5e-324)
+    rows, found = np.empty(len(errors), np.int64), 0
+    for i in range(len(errors)):
+        if (errors[i] <= low) | (errors[i] >= high):
+            rows[found] = i
+            found += 1
+    return rows[:found].copy()

@@ -1,0 +1,107 @@
+"""Folding a source's batches into one summary, on every core."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+from offby.reading import sheets
+from offby.reading.batch import Batch
+from offby.reading.source import Source
+from offby.validation.ids import IdHashes, Repeats
+
+Progress = Callable[[str, int, int], None]  # the stage, its rows so far, and all rows
+
+
+class Mergeable(Protocol):
+    def add(self, batch: Batch) -> None: ...
+    def merge(self, other: Self, /) -> None: ...
+
+
+M = TypeVar("M", bound=Mergeable)
+
+
+class Runner(Protocol):
+    """Where the batches are read: on threads, or on a Dask cluster."""
+
+    @property
+    def in_process(self) -> bool: ...
+
+    def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
+        """Add every batch to one of any number of summaries made by `start`, and merge them."""
+
+    def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
+        """The hashes of ids, above that one, that occur more than once."""
+
+
+@dataclass(frozen=True)
+class Threads:
+    count: int
+    progress: Progress | None = None
+    in_process: bool = True
+
+    def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
+        total = source.rows
+        queue = _Queue([part.batches(columns) for part in source.parts()])
+
+        def work() -> M:
+            summary = start()
+            try:
+                for batch in queue.batches():
+                    summary.add(batch)
+                    if self.progress:
+                        self.progress(stage, queue.rows, total)
+            except BaseException:
+                queue.stop()
+                raise
+            return summary
+
+        helpers = min(self.count - 1, total // sheets.BATCH_ROWS)
+        if not helpers:
+            return work()
+        with ThreadPoolExecutor(helpers, "offby") as pool:
+            others = deque(pool.submit(work) for _ in range(helpers))
+            summary = work()
+            while others:
+                summary.merge(others.popleft().result())
+        return summary
+
+    def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
+        return self.fold("Checking ids", source, ids, lambda: IdHashes(ids)).repeats(self.count, above)
+
+
+class _Queue:
+    """Each thread reads a part of its own. When none is left it joins another's, so one huge row group is shared."""
+
+    def __init__(self, parts: list[Iterator[Batch]]) -> None:
+        self._waiting = deque((part, threading.Lock()) for part in parts)
+        self._open: deque[tuple[Iterator[Batch], threading.Lock]] = deque()
+        self._lock, self._stopped, self.rows = threading.Lock(), False, 0
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def batches(self) -> Iterator[Batch]:
+        while (current := self._next_part()) is not None:
+            part, turn = current
+            while not self._stopped:
+                with turn:
+                    batch = next(part, None)
+                if batch is None:
+                    break
+                self.rows += len(batch)
+                if len(batch):
+                    yield batch
+            with self._lock:
+                if current in self._open:
+                    self._open.remove(current)
+
+    def _next_part(self) -> tuple[Iterator[Batch], threading.Lock] | None:
+        with self._lock:
+            if self._waiting:
+                self._open.append(self._waiting.popleft())
+            else:
+                self._open.rotate(-1)
+            return self._open[-1] if self._open and not self._stopped else None

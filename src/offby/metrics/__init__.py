@@ -1,0 +1,1 @@
+"""What each metric and the cost mean. Nothing here reads or writes."""

@@ -1,0 +1,191 @@
+"""The definition that every metric, built in or a user's own, is written in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from offby.metrics.expression import ONE, ZERO, Floats, Node
+from offby.metrics.rows import Model, NotApplicable, Term, trace
+
+
+class Best(StrEnum):
+    LOWEST = "lowest"
+    HIGHEST = "highest"
+    ZERO = "zero"  # closest to the metric's `nominal`, which is zero unless it says otherwise
+
+
+class Statistic(StrEnum):
+    MEAN = "mean"
+    MEDIAN = "median"
+
+
+class Unit(StrEnum):
+    TARGET = "target"
+    SQUARED = "squared"
+    SHARE = "share"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The rows on which a metric is defined. One row outside makes it null, unless such rows are `skipped`."""
+
+    holds: Term
+    outside: str  # completes "3 rows with ..."
+    skipped: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Metric:
+    """A function of sums over rows. Slices, weights, intervals, comparisons and gates come with it.
+
+    `loss` is the per-row term that the metric ranks models by, and without `value` the metric is its mean.
+    `rewards` is the statistic that the best possible model would predict; a number is a quantile level.
+    """
+
+    name: str
+    summary: str = ""
+    formula: str = ""
+    loss: Term | None = None
+    value: "Callable[[Sums], Any] | None" = None
+    best: Best = Best.LOWEST
+    nominal: float = 0.0
+    rewards: Statistic | float | None = None
+    range: tuple[float, float] = (-math.inf, math.inf)
+    unit: Unit = Unit.NONE
+    domain: Domain | None = None
+    undefined: str = "the formula has no finite value here"
+    per_series: bool = False
+
+    def __post_init__(self) -> None:
+        if self.loss is None and self.value is None:
+            raise TypeError(f"Metric {self.name} needs a `loss`, a `value` or both.")
+
+    def of(self, sums: "Sums") -> Floats:
+        if self.value is not None:
+            return np.asarray(self.value(sums), np.float64)
+        assert self.loss is not None
+        return sums.mean(self.loss)
+
+    def badness(self, value: Any) -> Any:
+        """The value turned so that lower is better."""
+        if self.best is Best.ZERO:
+            return np.abs(value - self.nominal)
+        return value if self.best is Best.LOWEST else -value
+
+    @property
+    def rewarded_level(self) -> float | None:
+        """The quantile that the metric rewards, if it rewards one."""
+        return 0.5 if self.rewards is Statistic.MEDIAN else self.rewards if isinstance(self.rewards, float) else None
+
+
+class Store(Protocol):
+    """Where the sums are kept: every method gives one number per slice."""
+
+    def total(self, node: Node) -> Floats: ...
+    def maximum(self, node: Node) -> Floats: ...
+    def quantile(self, node: Node, level: float) -> Floats: ...
+    def actual_variance(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What a metric's `value` is given. Everything is weighted, and has one entry per slice."""
+
+    _store: Store
+    _model: Model
+    _domain: Domain | None
+
+    def total(self, term: Term) -> Floats:
+        return self._store.total(self._inside(trace(term, self._model)))
+
+    def mean(self, term: Term) -> Floats:
+        return self.total(term) / self._store.total(self._inside(ONE))
+
+    def max(self, term: Term) -> Floats:
+        return self._store.maximum(self._inside(trace(term, self._model), -math.inf))
+
+    def quantile(self, term: Term, level: float) -> Floats:
+        return self._store.quantile(self._inside(trace(term, self._model), math.nan), level)
+
+    def actual_variance(self) -> Floats:
+        return self._store.actual_variance()
+
+    @property
+    def baseline(self) -> "Sums":
+        return Sums(self._store, self._model.baseline or self._model, self._domain)
+
+    def _inside(self, node: Node, otherwise: float = 0.0) -> Node:
+        if not (self._domain and self._domain.skipped):
+            return node
+        holds = trace(self._domain.holds, self._model)
+        return holds if node == ONE and holds.is_boolean else Node(np.where, holds, node, Node(otherwise))
+
+
+@dataclass(eq=False)
+class Score:
+    """One metric of one model, with the sums that it turned out to read."""
+
+    metric: Metric
+    model: Model
+    totals: list[Node] = field(default_factory=list)
+    maxima: list[Node] = field(default_factory=list)
+    quantiles: list[Node] = field(default_factory=list)
+    reads_variance: bool = False
+    outside: Node = ZERO  # 1 on the rows outside the metric's domain
+    absent: str | None = None  # why the model cannot have this metric at all
+
+    def value(self, store: Store) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.metric.of(Sums(store, self.model, self.metric.domain))
+
+    @property
+    def comparable(self) -> bool:
+        """Whether the difference between two models has an interval."""
+        return not self.absent and (self.metric.per_series or not (self.maxima or self.quantiles))
+
+    @property
+    def has_interval(self) -> bool:
+        return self.comparable and (self.metric.per_series or not self.reads_variance)
+
+
+@dataclass
+class _Recorder:
+    score: Score
+
+    def total(self, node: Node) -> Floats:
+        return self._note(self.score.totals, node)
+
+    def maximum(self, node: Node) -> Floats:
+        return self._note(self.score.maxima, node)
+
+    def quantile(self, node: Node, level: float) -> Floats:
+        return self._note(self.score.quantiles, node)
+
+    def actual_variance(self) -> Floats:
+        self.score.reads_variance = True
+        return np.ones(1)
+
+    @staticmethod
+    def _note(nodes: list[Node], node: Node) -> Floats:
+        if node not in nodes:
+            nodes.append(node)
+        return np.ones(1)
+
+
+@lru_cache(maxsize=8192)
+def score(metric: Metric, model: Model) -> Score:
+    """Bind a metric to a model, by running its `value` once against a store that only takes notes."""
+    bound = Score(metric, model)
+    try:
+        bound.value(_Recorder(bound))
+        if metric.domain:
+            bound.outside = Node(np.logical_not, trace(metric.domain.holds, model))
+    except NotApplicable as reason:
+        return Score(metric, model, absent=str(reason))
+    return bound

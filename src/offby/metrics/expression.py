@@ -1,0 +1,148 @@
+"""Per-row formulas as data.
+
+A term is written as plain NumPy. Run once on `Traced` stand-ins, it leaves a tree of `Node`s. Equal trees are
+equal keys, so whatever two metrics or two models have in common is computed and summed once.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Truths = NDArray[np.bool_]
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_LOGIC = (np.logical_and, np.logical_or, np.logical_not)
+_AS_LOGIC: dict[Any, Any] = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or, np.invert: np.logical_not}
+
+
+class Node:
+    """`op` applied to `args`, or a leaf: a column when `op` is a name, a constant when it is a number."""
+
+    __slots__ = ("_hash", "args", "op")
+
+    def __init__(self, op: Any, *args: "Node") -> None:
+        self.op, self.args, self._hash = op, args, hash((op, args))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Node) and self.op == other.op and self.args == other.args)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Node, (self.op, *self.args)
+
+    def __repr__(self) -> str:
+        return f"{getattr(self.op, '__name__', self.op)}{self.args or ''}"
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.op, float)
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.op in _COMPARISONS or self.op in _LOGIC
+
+    def columns(self) -> Iterator[str]:
+        if isinstance(self.op, str):
+            yield self.op
+        for arg in self.args:
+            yield from arg.columns()
+
+    def evaluate(self, column: Callable[[str], Floats], known: "dict[Node, Any] | None" = None) -> Any:
+        """The node's values by NumPy: an array of floats, or one float for a constant."""
+        known = {} if known is None else known
+        if self not in known:
+            if self.is_constant:
+                known[self] = self.op
+            elif isinstance(self.op, str):
+                known[self] = column(self.op)
+            else:
+                with np.errstate(all="ignore"):
+                    known[self] = np.asarray(self.op(*(a.evaluate(column, known) for a in self.args)), np.float64)
+        return known[self]
+
+
+ZERO, ONE = Node(0.0), Node(1.0)
+
+
+def apply(op: Any, *args: Node) -> Node:
+    """A node for `op(*args)`, in the simplest of its equal forms."""
+    if op is np.power and args[1] == Node(2.0):
+        op, args = np.square, args[:1]
+    if op is np.square:
+        op, args = np.multiply, args * 2
+    if op is np.multiply:
+        a, b = args
+        if ONE in args:
+            return b if a == ONE else a
+        if a == b and a.is_boolean:
+            return a
+        if a == b and a.op is np.absolute:
+            args = a.args * 2
+    if op is np.subtract and args[1] == ZERO:
+        return args[0]
+    return Node(op, *args)
+
+
+def additive_parts(node: Node) -> list[tuple[float, Node]]:
+    """`node` as a sum of multiples, which can share their sums with other terms.
+
+    Differences stay whole: summing their two sides apart would cancel digits.
+    """
+    if node == ZERO:
+        return []
+    if node.op is np.add and all(map(_never_negative, node.args)):
+        return [part for arg in node.args for part in additive_parts(arg)]
+    if node.op is np.multiply:
+        for factor, rest in (node.args, node.args[::-1]):
+            if factor.is_constant:
+                return [(factor.op * share, part) for share, part in additive_parts(rest)]
+    return [(1.0, node)]
+
+
+def _never_negative(node: Node) -> bool:
+    if node.op in (np.add, np.multiply):
+        return all(map(_never_negative, node.args))
+    if node.op is np.maximum:
+        return any(map(_never_negative, node.args))
+    return node.op >= 0 if node.is_constant else node.is_boolean or node.op is np.absolute
+
+
+class Traced(NDArrayOperatorsMixin):
+    """Stands in for a column and records the NumPy applied to it. What it cannot record raises TypeError."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.nout != 1 or ufunc.signature:
+            return NotImplemented
+        args = [as_node(value) for value in inputs]
+        if ufunc is np.add and all(arg.is_boolean for arg in args):
+            ufunc = np.logical_or  # what NumPy means by adding two truth values
+        return Traced(apply(_AS_LOGIC.get(ufunc, ufunc), *args))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.where and len(args) == 3:
+            return Traced(Node(np.where, *map(as_node, args)))
+        return NotImplemented
+
+    def __array__(self, *args: Any, **options: Any) -> Any:
+        raise TypeError("not traceable")
+
+    def __bool__(self) -> bool:
+        raise TypeError("not traceable")
+
+
+def as_node(value: Any) -> Node:
+    if isinstance(value, Traced):
+        return value.node
+    if np.ndim(value):
+        raise TypeError("not traceable")
+    return Node(float(value))

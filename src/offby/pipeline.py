@@ -1,0 +1,87 @@
+"""The stages in order. The command line, the Python API and the Prefect flow all run these."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from offby import report
+from offby.analysis import checks
+from offby.analysis.answers import analyse
+from offby.analysis.measuring import measure
+from offby.analysis.study import Study
+from offby.config.settings import Config
+from offby.engine.passes import Nothing, Passes
+from offby.engine.runner import Progress, Runner, Threads
+from offby.errors import ConfigError
+from offby.reading.inputs import Dataset, Input
+from offby.results import record
+from offby.results.history import History
+from offby.results.run import Run, write_run
+from offby.storage import Place
+from offby.validation.own_schema import OwnSchemaCheck, columns_of, load_schema
+from offby.validation.screen import Ledger
+
+T = TypeVar("T")
+Stage = Callable[[str, Callable[[], T]], T]  # runs one named stage; the flow makes a task of it
+
+
+def directly(name: str, work: Callable[[], T]) -> T:
+    return work()
+
+
+def evaluate(
+    config: Config,
+    inputs: list[Input],
+    history: History,
+    progress: Progress | None = None,
+    stage: Stage[Any] = directly,
+) -> Run:
+    with ExitStack() as stack:
+        dataset, study, passes, ledger = stage("read", lambda: stack.enter_context(_opened(config, inputs, progress)))
+        settings = record.settings(study.config)
+        measurement = stage("validate and sum", lambda: measure(study, passes, ledger, history.bin_edges()))
+        answers = stage("analyse", lambda: analyse(study, measurement, partial(history.last_passed, settings)))
+    answers.tables["checks"] = [*checks.of_input(dataset, study.screen, ledger), *answers.tables["checks"]]
+    return record.assemble(config, study, dataset, ledger, measurement, answers, history)
+
+
+def save(run: Run, output: str, with_report: bool) -> Run:
+    folder = Place.at(output) / run.record["name"] / run.record["run_id"]
+    run = Run(run.record | {"path": str(folder)}, run.tables)
+    write_run(run, folder, report.pages(run, with_report))
+    return run
+
+
+def validate(config: Config, inputs: list[Input], progress: Progress | None = None) -> dict[str, Any]:
+    """Only the input checks: the account of the rows, and the `checks` that need no score."""
+    with _opened(config, inputs, progress) as (dataset, study, passes, ledger):
+        passes.validating([], Nothing, ledger)
+    return {"rows": record.rows(dataset, ledger), "checks": list(checks.of_input(dataset, study.screen, ledger))}
+
+
+@contextmanager
+def _opened(
+    config: Config, inputs: list[Input], progress: Progress | None
+) -> Iterator[tuple[Dataset, Study, Passes, Ledger]]:
+    threads = config.threads or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with Dataset.opened(config, inputs, threads) as dataset, ExitStack() as stack:
+        study, ledger = Study.of(dataset.config, dataset.sides), Ledger()
+        source = dataset.source(study.needs)
+        runner: Runner = Threads(threads, progress)
+        if config.dask:
+            if dataset.staged and config.dask != "local":
+                raise ConfigError("A remote Dask cluster reads wide parquet only. Use `--dask local` for this layout.")
+            from offby.engine.cluster import connect
+
+            runner = stack.enter_context(connect(config.dask, threads, progress))
+        if config.own_schema:
+            schema = load_schema(config.own_schema)
+            for each in dataset.as_written(columns_of(schema)):
+                ledger.problems.merge(
+                    runner.fold("Checking", each, each.needs.all, partial(OwnSchemaCheck, schema)).problems
+                )
+        yield dataset, study, Passes(source, study.screen.for_source(source), runner, threads), ledger

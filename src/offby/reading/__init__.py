@@ -1,0 +1,1 @@
+"""Files and frames to Arrow batches, with the models side by side."""

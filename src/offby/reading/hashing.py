@@ -1,0 +1,62 @@
+"""64-bit hashes of key columns, the same in every process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from offby.compiled import compiled, read_only
+
+Hashes = NDArray[np.uint64]
+
+
+def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
+    """One hash per row of Arrow keys (see `Batch.keys`) or float64 arrays."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        _stir(hashes, read_only(_words(column)).view(np.uint64))
+    return hashes
+
+
+def _words(column: Any) -> NDArray[Any]:
+    if isinstance(column, np.ndarray):
+        return column + 0.0  # -0.0 and 0.0 are one key
+    if pa.types.is_string(column.type):
+        column = column.fill_null("\0") if column.null_count else column
+        _, offsets, text = column.buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        return _hash_text(read_only(bounds), read_only(np.frombuffer(text or b"", np.uint8)))
+    if pa.types.is_floating(column.type):
+        return _words(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    column = column.cast(pa.int32()) if pa.types.is_date32(column.type) else column
+    column = column.cast(pa.int64(), safe=False)
+    return (column.fill_null(-(2**63)) if column.null_count else column).to_numpy()
+
+
+@compiled
+def _stir(hashes: Any, words: Any) -> None:
+    """A bijection of the word, so that two different integer ids never share a hash."""
+    for i in range(len(hashes)):
+        h = (hashes[i] ^ words[i]) + np.uint64(0x9E3779B97F4A7C15)
+        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        hashes[i] = h ^ (h >> np.uint64(32))
+
+
+@compiled
+def _hash_text(bounds: Any, text: Any) -> Any:
+    hashes = np.empty(len(bounds) - 1, np.uint64)
+    for i in range(len(hashes)):
+        at, end = np.uint64(bounds[i]), np.uint64(bounds[i + 1])
+        h = end - at
+        while at < end:
+            word = np.uint64(0)
+            for k in range(8 if at + np.uint64(8) <= end else int(end - at)):
+                word |= np.uint64(text[at + np.uint64(k)]) << np.uint64(8 * k)
+            h = (h ^ (h >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+            h = (h ^ (h >> np.uint64(32)) ^ word) * np.uint64(0xD6E8FEB86659FD93)
+            at += np.uint64(8)
+        hashes[i] = h
+    return hashes

@@ -1,0 +1,216 @@
+"""Any number of sheets as one stream of batches that can be read again and again."""
+
+import graphlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from offby.errors import InputRefused
+from offby.reading import sheets as sheet_module
+from offby.reading.batch import Batch, Layout, Origin
+from offby.reading.sheets import Piece, Sheet, find_column, renamed
+from offby.reading.times import Spelling, to_times
+from offby.reading.values import (
+    common_type,
+    encode,
+    is_fractional,
+    is_number,
+    is_text,
+    is_time,
+    may_hold_numbers,
+    to_text,
+)
+from offby.words import count, listing, suggestion
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns to read, by the way in which they are used. One column may be used in several ways."""
+
+    numbers: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # few distinct values
+    times: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+
+    @property
+    def all(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.others]))
+
+    def only(self, columns: Collection[str]) -> "Needs":
+        return Needs(*(tuple(name for name in names if name in columns) for names in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Part:
+    """One worker's next job: a piece of a large file, or several small files."""
+
+    pieces: tuple[tuple[Piece, str, Mapping[str, str]], ...]  # each with its file's label and column names
+    layout: Layout
+    groups: tuple[str, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece, _, _ in self.pieces)
+
+    def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
+        """Small files are joined, since much of the work costs the same for a batch of any size."""
+        wanted, size = self.layout.stored(columns), sheet_module.BATCH_ROWS
+        held, origins = list[pa.RecordBatch](), list[Origin]()
+        for piece, label, spelled in self.pieces:
+            names, at = {name: spelled[name] for name in wanted}, piece.first_row
+            repetitive = [names[name] for name in self.groups if name in names]
+            for data in piece.read(list(dict.fromkeys(names.values())), repetitive, size):
+                data = renamed(data, names)
+                if held and not data.schema.equals(held[0].schema):
+                    yield self._joined(held, origins)
+                held.append(data)
+                origins.append(Origin(label, at, len(data)))
+                at += len(data)
+                if sum(map(len, held)) >= size // 2:
+                    yield self._joined(held, origins)
+        if held:
+            yield self._joined(held, origins)
+
+    def _joined(self, held: list[pa.RecordBatch], origins: list[Origin]) -> Batch:
+        batch = Batch(held[0] if len(held) == 1 else pa.concat_batches(held), self.layout, tuple(origins))
+        held.clear()
+        origins.clear()
+        return batch
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    pieces: tuple[tuple[Piece, str, Mapping[str, str]], ...]
+    layout: Layout
+    needs: Needs
+    fractional: frozenset[str] = frozenset()  # columns that some file stores as floats or decimals
+    numeric: frozenset[str] = frozenset()  # columns that every file stores as numbers
+    orders: Mapping[str, list[str]] = field(default_factory=dict)  # of ordered categories
+    origins: Mapping[str, str] = field(default_factory=dict)  # after matching: the file that a column came from
+
+    @classmethod
+    def of(cls, label: str, sheets: Sequence[Sheet], needs: Needs, time_format: str | None = None) -> "Source":
+        """Check that every sheet has the needed columns, and settle what they have in common."""
+        names = _spelled(sheets, needs.all)
+        found = [(s, own, s.pieces(list(dict.fromkeys(own.values())))) for s, own in zip(sheets, names, strict=True)]
+        filled = [each for each in found if each[2]] or found  # an empty part's types say nothing
+        kinds = {name: {s.type_of(own[name]): s.label for s, own, _ in filled} for name in needs.all}
+        _check_types(kinds, needs)
+        source = cls(
+            label,
+            tuple((piece, sheet.label, own) for sheet, own, pieces in found for piece in pieces),
+            Layout({name: common_type(each) for name, each in kinds.items()}),
+            needs,
+            frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
+            frozenset(name for name, each in kinds.items() if all(map(is_number, set(each) - {pa.null()}))),
+        )
+        spelled = [n for n in needs.times if any(map(is_text, kinds[n]))]
+        ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
+        spellings = {n: Spelling(format=time_format) if time_format else _spelling(source, n) for n in spelled}
+        orders = {name: _order(source, name) for name in ordered}
+        return replace(source, layout=replace(source.layout, spellings=spellings), orders=orders)
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece, _, _ in self.pieces)
+
+    def parts(self) -> list[Part]:
+        parts, held, rows = [], [], 0
+        for at, each in enumerate(self.pieces, 1):
+            held.append(each)
+            rows += each[0].rows
+            if rows >= sheet_module.BATCH_ROWS or at == len(self.pieces):
+                parts.append(Part(tuple(held), self.layout, self.needs.groups))
+                held, rows = [], 0
+        return parts
+
+    def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
+        columns = list(columns)
+        return (batch for part in self.parts() for batch in part.batches(columns))
+
+
+def _spelled(sheets: Sequence[Sheet], columns: list[str]) -> list[dict[str, str]]:
+    spellings, lacking = list[dict[str, str]](), dict[str, list[Sheet]]()
+    for at, sheet in enumerate(sheets):
+        if at and sheet.names == sheets[at - 1].names:
+            spellings.append(spellings[-1])
+        else:
+            spellings.append({name: own for name in columns if (own := find_column(sheet, name)) is not None})
+        for name in columns:
+            if name not in spellings[-1]:
+                lacking.setdefault(name, []).append(sheet)
+    if lacking:
+        raise InputRefused("\n".join(no_column(name, without) for name, without in lacking.items()))
+    return spellings
+
+
+def no_column(name: str, sheets: Sequence[Sheet]) -> str:
+    files = listing((sheet.label for sheet in sheets), 3)
+    return f'Refused {files}: there is no column "{name}". {suggestion(name, sheets[0].names)}'
+
+
+def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -> None:
+    problems = [
+        f'Refused {file}: "{name}" holds {kind}, and must hold numbers.'
+        for name in needs.numbers
+        for kind, file in kinds[name].items()
+        if not may_hold_numbers(kind)
+    ] + [
+        f'Refused {file}: "{name}" holds {kind}, and rows cannot be grouped by that.'
+        for name in [*needs.groups, *needs.times]
+        for kind, file in kinds[name].items()
+        if pa.types.is_nested(kind)
+    ]
+    for name in needs.times:
+        zones = {_zone(kind): file for kind, file in kinds[name].items() if is_time(kind)}
+        if len(zones) > 1:
+            where = listing(f"{zone} in {file}" for zone, file in zones.items())
+            problems.append(f'Refused: "{name}" has {count(len(zones), "time zone")} ({where}). Save all in one.')
+    if problems:
+        raise InputRefused("\n".join(problems))
+
+
+def _zone(kind: pa.DataType) -> str:
+    zone = getattr(kind, "tz", None) or "no zone"
+    return "UTC" if zone in ("Etc/UTC", "+00:00", "Z") else zone
+
+
+def _spelling(source: Source, column: str) -> Spelling:
+    """Read until some date, such as 31/01, tells whether the day or the month comes first."""
+    doubt = None
+    for batch in source.batches([column]):
+        values = encode(batch.column(column))[1]
+        day_first, month_first = (to_times(values, Spelling(day_first=each))[0] for each in (True, False))
+        if day_first.null_count != month_first.null_count:
+            return Spelling(day_first=day_first.null_count < month_first.null_count)
+        if not day_first.equals(month_first) and not doubt:
+            differs = np.asarray(day_first).view(np.int64) != np.asarray(month_first).view(np.int64)
+            doubt = batch.origins[0].file, values[int(np.argmax(differs))]
+    if doubt:
+        raise InputRefused(
+            f'Refused {doubt[0]}: "{doubt[1]}" in "{column}" could put the day or the month first, and no other '
+            'row settles it. Set `time_format`, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
+        )
+    return Spelling()
+
+
+def _order(source: Source, column: str) -> list[str]:
+    """One order that agrees with the category order of every file, or none if they contradict each other."""
+    orders = set()
+    for piece, _, own in source.pieces:
+        for data in piece.read([own[column]], [own[column]], sheet_module.BATCH_ROWS):
+            if getattr(data.column(0).type, "ordered", False):
+                orders.add(tuple(to_text(data.column(0).dictionary).drop_null().to_pylist()))
+            break
+    graph = graphlib.TopologicalSorter[str]()
+    for order in sorted(orders):
+        for earlier, later in pairwise(order):
+            graph.add(later, earlier)
+    try:
+        return list(graph.static_order())
+    except graphlib.CycleError:
+        return []

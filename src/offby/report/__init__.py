@@ -1,0 +1,2 @@
+def pages(run, w):
+    return {}

@@ -1,0 +1,111 @@
+"""The earlier runs of one name. Only the records that are asked for get read, newest first."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.fs import FileSelector, FileType
+
+from offby.errors import ConfigError, InputRefused
+from offby.results.run import read_record, read_table
+from offby.storage import Place, reading
+from offby.words import listing
+
+Record = dict[str, Any]
+
+TREND_RUNS = 30
+_RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
+
+
+def _folders(place: Place) -> list[str]:
+    with reading(place):
+        if place.fs.get_file_info(place.path).type != FileType.Directory:
+            return []
+        return [each.base_name for each in place.fs.get_file_info(FileSelector(place.path)) if not each.is_file]
+
+
+class History:
+    def __init__(self, folder: Place | None) -> None:
+        """`folder` is OUTPUT/NAME. Without one there is no history."""
+        self.folder, self._read = folder, dict[str, Record | None]()
+
+    @classmethod
+    def under(cls, place: Place) -> list["History"]:
+        """The history that this folder holds, or those of its subfolders."""
+        found = [cls(place), *(cls(place / name) for name in sorted(_folders(place)) if not _RUN_ID.fullmatch(name))]
+        if not (found := [each for each in found if each._ids]):
+            raise ConfigError(f"There is no stored run in {place}.")
+        return found
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return sorted(filter(_RUN_ID.fullmatch, _folders(self.folder) if self.folder else ()), reverse=True)
+
+    def records(self) -> Iterator[Record]:
+        for run_id in self._ids:
+            if run_id not in self._read:
+                self._read[run_id] = self._record(run_id)
+            if record := self._read[run_id]:
+                yield record
+
+    def _record(self, run_id: str) -> Record | None:
+        assert self.folder
+        try:
+            return read_record(self.folder / run_id)
+        except InputRefused as problem:  # one damaged run must not stop every later one
+            logging.getLogger("offby").warning("Left out of the history. %s", problem)
+            return None
+
+    def comparable(self, config: Mapping[str, Any], metric: str) -> Iterator[Record]:
+        """The runs in which this metric means what it means under `config`."""
+        return (each for each in self.records() if _meaning(each["config"], metric) == _meaning(config, metric))
+
+    def last_passed(self, config: Mapping[str, Any], metric: str) -> tuple[str, pa.Table] | None:
+        record = next((each for each in self.comparable(config, metric) if each["passed"]), None)
+        if not (record and self.folder):
+            return None
+        table = read_table(self.folder / record["run_id"], "metrics")
+        return record["run_id"], table.filter(pc.equal(table["metric"], metric))
+
+    def bin_edges(self) -> dict[str, Sequence[float]]:
+        return {name: edges for name, edges in next(self.records(), {}).get("bin_edges", {}).items() if edges}
+
+    def same_as(self, key: str) -> Record | None:
+        return next((each for each in self.records() if each["key"] == key), None)
+
+    def trend(self, record: Record) -> list[Record]:
+        """The overall scores of this run and of the comparable ones before it, oldest first."""
+        rows = []
+        for metric in record["metrics"]:
+            runs = [record, *islice(self.comparable(record["config"], metric), TREND_RUNS - 1)]
+            rows += [
+                {"past_run_id": run["run_id"], "created_at": run["created_at"]} | score
+                for run in runs
+                for score in run["scores"]
+                if score["metric"] == metric
+            ]
+        return sorted(rows, key=lambda row: row["past_run_id"])
+
+
+def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
+    cost = {key: value for key, value in (config["cost"] or {}).items() if key not in ("rationale", "scenarios")}
+    return [config["columns"]["actual"], config["columns"]["weight"], cost if "cost" in metric else None]
+
+
+def latest(place: Place) -> Place:
+    """A run's folder, given that or a folder of runs."""
+    if read_record(place):
+        return place
+    histories = History.under(place)
+    if len(histories) > 1:
+        names = listing(each.folder.name for each in histories if each.folder)
+        raise ConfigError(f"{place} holds the runs of {names}. Name one of these folders.")
+    [history] = histories
+    if not (record := next(history.records(), None)) or not history.folder:
+        raise ConfigError(f"There is no finished run in {place}.")
+    return history.folder / record["run_id"]

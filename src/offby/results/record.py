@@ -1,0 +1,103 @@
+"""What run.json says about a run."""
+
+import hashlib
+import json
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow.compute as pc
+
+from offby.analysis.answers import Answers
+from offby.analysis.measuring import Measurement
+from offby.analysis.study import Study
+from offby.config import code
+from offby.config.settings import Config
+from offby.reading.inputs import Dataset, Input
+from offby.results.history import History
+from offby.results.run import FORMAT_VERSION, Run, new_run_id
+from offby.results.tables import SCHEMAS, conformed
+from offby.validation.screen import Ledger
+from offby.version import __version__
+
+
+def settings(config: Config) -> dict[str, Any]:
+    """The settings as they are stored, without any credential."""
+    return config.model_dump(mode="json")
+
+
+def run_name(config: Config, inputs: list[Input]) -> str:
+    """The `name` setting, or else the input's own name."""
+    if config.name or not inputs[0].listings:
+        return config.name or "frame"
+    path = PurePosixPath(inputs[0].listings[0].root.path)
+    plain = next((part for part in reversed(path.parts) if not re.search(r"[*?]", part)), "")
+    stem = re.sub(r"(?i)(\.(parquet|pq|parq|csv|tsv|txt|gz|bz2|zst|snappy))+$", "", plain)
+    return re.sub(r"[^\w .=+-]", "_", stem).lstrip("_. =+-")[:100] or "predictions"
+
+
+def run_key(config: Config, inputs: list[Input]) -> str | None:
+    """Equal for two runs only if their files, settings, users' code and offby version are. A frame has none."""
+    prints = [each.describe()["fingerprint"] for each in inputs]
+    losses = [each.loss for each in (config.cost, *config.cost.scenarios.values())] if config.cost else []
+    own = [
+        *losses,
+        config.own_schema,
+        *(m for m in config.metrics or () if code.is_import_path(m) or not isinstance(m, str)),
+    ]
+    if None in prints or any(each is not None and not isinstance(each, str) for each in own):
+        return None
+    deciding = {key: value for key, value in settings(config).items() if key not in ("threads", "dask", "schedule")}
+    sources = [hashlib.sha256(code.source_of(each) or b"").hexdigest() for each in own]
+    return hashlib.sha256(json.dumps([__version__, deciding, prints, sources], sort_keys=True).encode()).hexdigest()[
+        :32
+    ]
+
+
+def rows(dataset: Dataset, ledger: Ledger) -> dict[str, Any]:
+    excluded = dict(sorted(ledger.excluded.items())) | (
+        {"unmatched_outcome": dataset.unpredicted} if dataset.unpredicted else {}
+    )
+    return {
+        "read": ledger.read + dataset.unpredicted,
+        "scored": ledger.read - ledger.excluded.total(),
+        "excluded": excluded,
+    }
+
+
+def assemble(
+    given: Config,
+    study: Study,
+    dataset: Dataset,
+    ledger: Ledger,
+    measurement: Measurement,
+    answers: Answers,
+    history: History,
+) -> Run:
+    run_id, created_at = new_run_id()
+    tables = {name: conformed(name, answers.tables.get(name, []), run_id) for name in SCHEMAS}
+    name, metrics = run_name(given, dataset.inputs), tables["metrics"]
+    overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
+    chosen = {"name": name, "baseline": study.baseline.name, "decide_by": study.deciding.name}
+    record = {
+        "run_id": run_id,
+        "name": name,
+        "path": None,
+        "created_at": created_at,
+        "format_version": FORMAT_VERSION,
+        "offby_version": __version__,
+        "passed": pc.all(tables["gates"]["passed"]).as_py() is not False,
+        "verdict": answers.verdict,
+        "rows": rows(dataset, ledger),
+        "intervals": {"level": given.intervals.level} | measurement.dependence(),
+        "models": [model.name for model in study.models],
+        "metrics": {
+            m.name: {"best": m.best.value, "nominal": m.nominal, "unit": m.unit.value} for m in answers.metrics
+        },
+        "scores": overall.select(["model", "metric", "value", "ci_low", "ci_high"]).to_pylist(),
+        "inputs": [each.describe() for each in dataset.inputs],
+        "key": run_key(given, dataset.inputs),
+        "bin_edges": {column: list(edges) for column, edges in measurement.edges.items()},
+        "config": settings(study.config) | chosen,
+    }
+    return Run(record, tables | {"trend": conformed("trend", history.trend(record), run_id)})

@@ -1,0 +1,117 @@
+"""A run's record and tables, and the folder that holds them: complete or absent."""
+
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from offby.errors import ConfigError, InputRefused
+from offby.results.tables import SCHEMAS, verify
+from offby.storage import Place, reading, writing
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+# Two levels down, so that OUTPUT/NAME/*/metrics.parquet never matches an unfinished run.
+_UNFINISHED = ".unfinished"
+_ABANDONED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Run:
+    record: dict[str, Any]  # the content of run.json
+    tables: Mapping[str, pa.Table]
+
+
+def new_run_id() -> tuple[str, str]:
+    """An id that sorts by time, and that time."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}", now.isoformat(timespec="seconds")
+
+
+def as_json(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_run(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+    """Store the run with its rendered pages. A reader sees all of it or none."""
+    for name, table in run.tables.items():
+        verify(name, table)
+    with writing(folder):
+        if folder.local:
+            _write_aside(run, folder, pages)
+            return
+        try:
+            _write_files(run, folder, pages)
+        except BaseException:
+            with suppress(OSError):
+                folder.fs.delete_dir(folder.path)
+            raise
+
+
+def _write_aside(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+    aside = Path(folder.parent.path, _UNFINISHED, f"{folder.name}-{secrets.token_hex(4)}")
+    aside.mkdir(parents=True)
+    for other in aside.parent.iterdir():
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(other)
+    try:
+        _write_files(run, Place.at(aside), pages)
+        for file in aside.iterdir():  # else a power cut could leave the folder in place with empty files
+            with file.open("r+b") as opened:
+                os.fsync(opened.fileno())
+        aside.rename(folder.path)
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _write_files(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+    """Object storage has no rename, so the files that readers look for come last."""
+    for name, text in pages.items():
+        (folder / name).write(text.encode())
+    for name in sorted(run.tables, key=lambda name: name == "metrics"):
+        table = run.tables[name]
+        repetitive = [field.name for field in table.schema if field.type == pa.string()]
+        pq.write_table(table, (folder / f"{name}.parquet").path, filesystem=folder.fs, use_dictionary=repetitive)
+    (folder / RECORD).write(as_json(run.record).encode())
+
+
+def read_record(folder: Place) -> dict[str, Any] | None:
+    """The folder's record, or None if it holds no finished run."""
+    with reading(folder / RECORD):
+        try:
+            content = (folder / RECORD).read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    try:
+        record = json.loads(content)
+        version = record["format_version"]
+    except (ValueError, KeyError, TypeError):
+        raise InputRefused(f"Refused {folder / RECORD}: it is damaged, or not offby's.") from None
+    if version > FORMAT_VERSION:
+        raise InputRefused(
+            f"Refused {folder}: offby {record['offby_version']} wrote it in a newer format. Upgrade offby."
+        )
+    return record | {"path": str(folder)}  # the folder may have been moved
+
+
+def read_table(folder: Place, name: str) -> pa.Table:
+    file = folder / f"{name}.parquet"
+    with reading(file), pq.ParquetFile(file.path, filesystem=file.fs) as opened:
+        return opened.read().cast(SCHEMAS[name])
+
+
+def read_run(folder: Place) -> Run:
+    if (record := read_record(folder)) is None:
+        raise ConfigError(f"{folder} holds no finished run.")
+    return Run(record, {name: read_table(folder, name) for name in SCHEMAS})

@@ -1,0 +1,1 @@
+"""Checks every row, and accounts for each as scored or excluded."""

@@ -1,0 +1,71 @@
+"""Numbers and lists as people read them, the same in messages, tables and reports."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """A value to about `digits` significant digits, with no exponent in the everyday range."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    if value == 0:
+        return "0"
+    if not 1e-5 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    text = f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None or not math.isfinite(share) else f"{share:,.1%}"
+
+
+def amount(value: float, unit: str | None, digits: int = 3) -> str:
+    return f"{number(value, digits)} {unit or ''}".rstrip()
+
+
+def count(n: float, noun: str) -> str:
+    return f"{n:,.0f} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
+    """`a, b and c`, cut after `most` items."""
+    names = [str(item) for item in items]
+    if len(names) > most:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def suggestion(wrong: str, known: Sequence[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else lists them."""
+    folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(wrong.casefold(), folded, n=1)
+    return f'Did you mean "{folded[nearest[0]]}"?' if nearest else f"The choices are {listing(known, 25)}."
+
+
+def natural_key(text: str) -> tuple[list[Any], str]:
+    """Sorts `store_2` before `store_10`."""
+    pieces: list[Any] = re.split(r"([0-9]{1,100})", text.casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, text
+
+
+def statistic(level: float | None) -> str:
+    return "mean" if level is None else "median" if level == 0.5 else f"{level:.3g} quantile"
+
+
+def metric_title(name: str) -> str:
+    """A metric's name as a sentence spells it."""
+    short = r"\b(mae|r?mse|[wm]ape|smape|mase|rmsse|rmsle)\b"
+    return re.sub(r"\br2\b", "R²", re.sub(short, lambda found: found[0].upper(), name)).replace("SMAPE", "sMAPE")
+
+
+def metric_value(value: float | None, kind: str, unit: str | None = None, digits: int = 4) -> str:
+    """A value of a metric whose `Unit` is `kind`."""
+    if kind == "share":
+        return percent(value)
+    suffix = {"target": f" {unit}", "squared": f" {unit}²"}.get(kind, "") if unit and value is not None else ""
+    return number(value, digits) + suffix
