@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from offby.errors import ConfigError, InputRefused, OffbyError, PassingFault
+from offby.errors import ConfigError, GateFailed, InputRefused, OffbyError, PassingFault
 from offby.version import __version__
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ __all__ = [
     "Best",
     "ConfigError",
     "Domain",
+    "GateFailed",
     "InputRefused",
     "Metric",
     "OffbyError",

@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from offby import pipeline, report
+from offby import pipeline
 from offby.config.loading import ConfigSource, load_config
-from offby.config.settings import Config
-from offby.reading.inputs import Input, locate
+from offby.reading.inputs import locate
+from offby.report import pages, terminal
 from offby.results import tables
 from offby.results.history import History, latest
-from offby.results.record import run_name
 from offby.results.run import Run, read_run
 from offby.storage import Place
 
@@ -61,10 +60,10 @@ class Result:
         return self.record["path"]
 
     def __repr__(self) -> str:
-        return report.plain_summary(self._run)
+        return terminal.plain_summary(self._run)
 
     def _repr_html_(self) -> str:
-        return report.notebook_summary(self._run)
+        return pages.html(self._run, "notebook.html.j2")
 
 
 def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: Any = None, **settings: Any) -> Result:
@@ -82,8 +81,9 @@ def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: A
     given = {"predictions": predictions, "actuals": actuals}
     frames = {role: value for role, value in given.items() if value is not None and not _is_path(value)}
     checked = load_config(config, **{role: value for role, value in given.items() if role not in frames}, **settings)
+    checked = checked.model_copy(update=dict.fromkeys(frames))
     inputs = locate(checked, {role: _with_path_lists(value) for role, value in frames.items()})
-    return Result(pipeline.evaluate(checked, inputs, history_of(checked, inputs)), checked.output)
+    return Result(pipeline.evaluate(checked, inputs, pipeline.history_of(checked, inputs)), checked.output)
 
 
 def _is_path(value: Any) -> bool:
@@ -97,11 +97,6 @@ def _with_path_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(name): _with_path_lists(each) for name, each in value.items()}
     return [os.fspath(value)] if isinstance(value, str | os.PathLike) else value
-
-
-def history_of(config: Config, inputs: list[Input]) -> History:
-    """A frame without a `name` has no history: nothing says which earlier runs are about the same thing."""
-    return History(Place.at(config.output) / run_name(config, inputs) if config.name or inputs[0].listings else None)
 
 
 def load(folder: Path) -> Result:

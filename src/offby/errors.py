@@ -1,6 +1,6 @@
 """The failures that offby explains to its user, each with the exit code it ends in."""
 
-GATE_FAILED = 4
+from typing import Any
 
 
 class OffbyError(Exception):
@@ -23,3 +23,10 @@ class InputRefused(OffbyError, ValueError):
     """The data cannot be scored as it is."""
 
     exit_code = 3
+
+
+class GateFailed(OffbyError):
+    """A flow run's end when a gate fails. The results are written, and `result` holds them."""
+
+    exit_code = 4
+    result: Any = None

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from offby import report
 from offby.analysis import checks
 from offby.analysis.answers import analyse
 from offby.analysis.measuring import measure
@@ -16,6 +15,7 @@ from offby.engine.passes import Nothing, Passes
 from offby.engine.runner import Progress, Runner, Threads
 from offby.errors import ConfigError
 from offby.reading.inputs import Dataset, Input
+from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
 from offby.results.run import Run, write_run
@@ -47,10 +47,15 @@ def evaluate(
     return record.assemble(config, study, dataset, ledger, measurement, answers, history)
 
 
+def history_of(config: Config, inputs: list[Input]) -> History:
+    """A frame without a `name` has no history: nothing says which earlier runs are about the same thing."""
+    return History(Place.at(config.output) / record.run_name(config) if config.name or inputs[0].listings else None)
+
+
 def save(run: Run, output: str, with_report: bool) -> Run:
     folder = Place.at(output) / run.record["name"] / run.record["run_id"]
     run = Run(run.record | {"path": str(folder)}, run.tables)
-    write_run(run, folder, report.pages(run, with_report))
+    write_run(run, folder, pages(run, with_report))
     return run
 
 

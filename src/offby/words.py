@@ -69,3 +69,15 @@ def metric_value(value: float | None, kind: str, unit: str | None = None, digits
         return percent(value)
     suffix = {"target": f" {unit}", "squared": f" {unit}²"}.get(kind, "") if unit and value is not None else ""
     return number(value, digits) + suffix
+
+
+def round_step(span: float, most: int) -> float:
+    """The smallest of 1, 2, 5, 10, 20 and so on that covers `span` in at most `most` steps."""
+    power = 10.0 ** math.floor(math.log10(span / most))
+    return next((power * each for each in (1, 2, 5) if power * each * most >= span), power * 10)
+
+
+def printable(text: object, longest: int | None = None) -> str:
+    """Text without the control characters that could steer a terminal or break a line, cut to a length."""
+    clean = re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", str(text))
+    return clean if longest is None or len(clean) <= longest else clean[: longest - 1] + "…"

@@ -12,6 +12,7 @@ from offby.engine.distribution import Distributions, Entries
 from offby.metrics.definition import score
 from offby.metrics.expression import Node
 from offby.metrics.rows import Model
+from offby.words import round_step
 
 BANDS, BARS, WORST = 10, 40, 0.01
 
@@ -41,8 +42,7 @@ class Shapes:
         low, high = min(ends), max(ends)
         if not 1e-300 < high - low < math.inf:
             return
-        power = 10.0 ** math.floor(math.log10((high - low) / BARS))
-        width = next(power * each for each in (1, 2, 5, 10) if power * each * BARS >= high - low)
+        width = round_step(high - low, BARS)
         edges = width * np.arange(math.floor(low / width), math.floor(high / width) + 2)
         bounds = [None, *edges.tolist(), None]
         for model in self._models:

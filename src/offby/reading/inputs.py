@@ -17,7 +17,7 @@ from offby.errors import ConfigError, InputRefused, PassingFault
 from offby.reading import backtest, delimited, roles
 from offby.reading.listing import Listing, list_files
 from offby.reading.matching import Feed, Matcher, model_names
-from offby.reading.sheets import FrameSheet, ParquetSheet, Sheet, find_column
+from offby.reading.sheets import BATCH_ROWS, FrameSheet, ParquetSheet, Sheet, find_column
 from offby.reading.source import Needs, Source, no_column
 from offby.storage import Place, writing
 from offby.words import listing
@@ -82,56 +82,21 @@ def _check_unchanged(inputs: list[Input]) -> None:
         raise PassingFault(f"{listing(changed, 3)} changed while offby was reading. Nothing was written; run again.")
 
 
-class Dataset:
-    """The opened inputs."""
+class _Opener:
+    """Opens an input's files as sheets, and owns the temporary folder that conversions need."""
 
-    def __init__(self, config: Config, inputs: list[Input], threads: int, cleanup: ExitStack) -> None:
-        self.config, self.inputs, self.threads, self._cleanup = config, inputs, threads, cleanup
-        self.staged, self.unpredicted, self._copies = False, 0, count()
-        for each in inputs:
-            each.sheets = self._open(each)
-        self.predictions = [each for each in inputs if each.role == "predictions"]
-        self.outcomes = next((each for each in inputs if each.role == "actuals"), None)
-        outcomes = self.outcomes.sheets[0] if self.outcomes else None
-        by_file = self.predictions[0].model is not None
-        columns, self.choice = roles.resolve(config, self.predictions[0].sheets[0], outcomes, by_file)
-        self.config = config.model_copy(update={"columns": columns})
-        self.sides = self._sides()
+    def __init__(self, config: Config, cleanup: ExitStack) -> None:
+        self.config, self._cleanup, self._copies = config, cleanup, count()
 
-    @classmethod
-    @contextmanager
-    def opened(cls, config: Config, inputs: list[Input], threads: int) -> Iterator["Dataset"]:
-        """At the end, what was staged on disk is removed, and a file that has changed voids the result or refusal."""
-        with ExitStack() as cleanup:
-            try:
-                yield cls(config, inputs, threads, cleanup)
-            except InputRefused:
-                _check_unchanged(inputs)
-                raise
-            _check_unchanged(inputs)
+    @property
+    def staged(self) -> bool:
+        return "scratch" in vars(self)
 
     @cached_property
-    def _scratch(self) -> Path:
+    def scratch(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offby-")))
 
-    def source(self, needs: Needs) -> Source:
-        """The wide rows with these columns. A model's columns go by the names in `sides`."""
-        derived = [SCALE, RMS_SCALE] if self.config.training else []
-        if roles.HORIZON in needs.all and not self._has(roles.HORIZON) and self._has("cutoff"):
-            derived.append(roles.HORIZON)
-            needs = replace(needs, times=(*needs.times, "ds", "cutoff"))
-        stored = needs.only(set(needs.all) - set(derived))
-        with writing("the temporary folder"):
-            source = self._matched(stored) if self.outcomes or None not in self.sides else self._wide(stored)
-            return self._with_derived(source, derived)
-
-    def as_written(self, columns: Iterable[str] | None) -> Iterator[Source]:
-        """Each input of predictions before any matching, with those of the columns that it has, or with all."""
-        for each in self.predictions:
-            names = [name for name in columns or () if find_column(each.sheets[0], name)] or each.sheets[0].names
-            yield self._source(each, Needs(others=tuple(names)))
-
-    def _open(self, given: Input) -> list[Sheet]:
+    def sheets(self, given: Input) -> list[Sheet]:
         if not given.listings:
             return [FrameSheet(given.frame, given.label)]
         files, problems = given.files, list[str]()
@@ -159,12 +124,73 @@ class Dataset:
         return [sheet for sheet in sheets if sheet]
 
     def _converted(self, file: Place) -> Sheet:
-        columns, self.staged = self.config.columns, True
+        columns = self.config.columns
         wanted = [*roles.mentioned(self.config), *roles.ACTUAL_NAMES, *roles.PREDICTION_NAMES, *roles.BACKTEST_KEYS]
         with writing("the temporary folder"):
-            target = Place.at(self._scratch / f"converted-{next(self._copies)}.parquet")
+            target = Place.at(self.scratch / f"converted-{next(self._copies)}.parquet")
             delimited.convert(file, target, self.config.csv, wanted, [*columns.id, columns.model or ""])
         return ParquetSheet(target, origin=file)
+
+
+def peek(config: Config) -> pa.RecordBatch:
+    """The first rows of the predictions, with all their columns."""
+    with ExitStack() as cleanup:
+        given = locate(config)[0]
+        for sheet in _Opener(config, cleanup).sheets(given):
+            for piece in sheet.pieces(sheet.names):
+                return next(piece.read(sheet.names, [], BATCH_ROWS))
+    raise InputRefused(f"Refused {given.label}: it has no rows.")
+
+
+class Dataset:
+    """The opened inputs."""
+
+    def __init__(self, config: Config, inputs: list[Input], threads: int, cleanup: ExitStack) -> None:
+        self.config, self.inputs, self.threads = config, inputs, threads
+        self._opener, self.unpredicted = _Opener(config, cleanup), 0
+        for each in inputs:
+            each.sheets = self._opener.sheets(each)
+        self.predictions = [each for each in inputs if each.role == "predictions"]
+        self.outcomes = next((each for each in inputs if each.role == "actuals"), None)
+        outcomes = self.outcomes.sheets[0] if self.outcomes else None
+        by_file = self.predictions[0].model is not None
+        columns, self.choice = roles.resolve(config, self.predictions[0].sheets[0], outcomes, by_file)
+        self.config = config.model_copy(update={"columns": columns})
+        self.sides = self._sides()
+
+    @classmethod
+    @contextmanager
+    def opened(cls, config: Config, inputs: list[Input], threads: int) -> Iterator["Dataset"]:
+        """At the end, what was staged on disk is removed, and a file that has changed voids the result or refusal."""
+        with ExitStack() as cleanup:
+            try:
+                yield cls(config, inputs, threads, cleanup)
+            except InputRefused:
+                _check_unchanged(inputs)
+                raise
+            _check_unchanged(inputs)
+
+    @property
+    def staged(self) -> bool:
+        """Whether the rows are read from copies on this machine's disk."""
+        return self._opener.staged
+
+    def source(self, needs: Needs) -> Source:
+        """The wide rows with these columns. A model's columns go by the names in `sides`."""
+        derived = [SCALE, RMS_SCALE] if self.config.training else []
+        if roles.HORIZON in needs.all and not self._has(roles.HORIZON) and self._has("cutoff"):
+            derived.append(roles.HORIZON)
+            needs = replace(needs, times=(*needs.times, "ds", "cutoff"))
+        stored = needs.only(set(needs.all) - set(derived))
+        with writing("the temporary folder"):
+            source = self._matched(stored) if self.outcomes or None not in self.sides else self._wide(stored)
+            return self._with_derived(source, derived)
+
+    def as_written(self, columns: Iterable[str] | None) -> Iterator[Source]:
+        """Each input of predictions before any matching, with those of the columns that it has, or with all."""
+        for each in self.predictions:
+            names = [name for name in columns or () if find_column(each.sheets[0], name)] or each.sheets[0].names
+            yield self._source(each, Needs(others=tuple(names)))
 
     def _sides(self) -> dict[str | None, dict[str, str]]:
         """Per model that the data names, {its column in the file: its column in the wide rows}. Else one side, None."""
@@ -189,7 +215,7 @@ class Dataset:
         return self._source(self.predictions[0], needs)
 
     def _matched(self, needs: Needs) -> Source:
-        columns, self.staged = self.config.columns, True
+        columns = self.config.columns
         spread = {wide for names in self.sides.values() for wide in names.values()}
         shared = [name for name in needs.all if name not in spread]
         sheets = [each.sheets[0] for each in self.inputs if each.role != "training"]
@@ -212,7 +238,7 @@ class Dataset:
         if self.outcomes:
             feeds.append(feed(self.outcomes, [columns.actual or ""]))
         matcher = Matcher(feeds, {name or "": names for name, names in self.sides.items()}, columns.id, needs)
-        source = matcher.match(self._scratch, self.threads)
+        source = matcher.match(self._opener.scratch, self.threads)
         self.unpredicted = matcher.unpredicted
         return source
 
@@ -224,7 +250,7 @@ class Dataset:
             assert c.series and c.time and c.actual
             training = self._source(self.inputs[-1], Needs((c.actual,), (c.series,), (c.time,)))
             derived[SCALE], derived[RMS_SCALE] = backtest.scales(
-                training, c.series, c.time, c.actual, self.config.training.season, self._scratch, self.threads
+                training, c.series, c.time, c.actual, self.config.training.season, self._opener.scratch, self.threads
             )
         types = {**source.layout.types, **dict.fromkeys(derived, pa.float64())}
         layout = replace(source.layout, types=types, derived=derived)

@@ -1,2 +1,1 @@
-def pages(run, w):
-    return {}
+"""A stored run as a page, as Markdown and in the terminal. Nothing here looks at the input."""

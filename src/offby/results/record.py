@@ -17,6 +17,7 @@ from offby.reading.inputs import Dataset, Input
 from offby.results.history import History
 from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed
+from offby.storage import redact
 from offby.validation.screen import Ledger
 from offby.version import __version__
 
@@ -26,11 +27,12 @@ def settings(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json")
 
 
-def run_name(config: Config, inputs: list[Input]) -> str:
+def run_name(config: Config, otherwise: str = "frame") -> str:
     """The `name` setting, or else the input's own name."""
-    if config.name or not inputs[0].listings:
-        return config.name or "frame"
-    path = PurePosixPath(inputs[0].listings[0].root.path)
+    given = next(iter(config.predictions.values()), []) if isinstance(config.predictions, dict) else config.predictions
+    if config.name:
+        return config.name
+    path = PurePosixPath(redact(given[0]) if given else otherwise)
     plain = next((part for part in reversed(path.parts) if not re.search(r"[*?]", part)), "")
     stem = re.sub(r"(?i)(\.(parquet|pq|parq|csv|tsv|txt|gz|bz2|zst|snappy))+$", "", plain)
     return re.sub(r"[^\w .=+-]", "_", stem).lstrip("_. =+-")[:100] or "predictions"
@@ -76,7 +78,7 @@ def assemble(
 ) -> Run:
     run_id, created_at = new_run_id()
     tables = {name: conformed(name, answers.tables.get(name, []), run_id) for name in SCHEMAS}
-    name, metrics = run_name(given, dataset.inputs), tables["metrics"]
+    name, metrics = run_name(given), tables["metrics"]
     overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
     chosen = {"name": name, "baseline": study.baseline.name, "decide_by": study.deciding.name}
     record = {

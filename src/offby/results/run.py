@@ -115,3 +115,13 @@ def read_run(folder: Place) -> Run:
     if (record := read_record(folder)) is None:
         raise ConfigError(f"{folder} holds no finished run.")
     return Run(record, {name: read_table(folder, name) for name in SCHEMAS})
+
+
+def replace_page(page: Place, text: str) -> None:
+    """Write a page of a stored run again, so that a failure leaves the old one."""
+    with writing(page):
+        if page.local:
+            (draft := page.parent / f".{page.name}.new").write(text.encode())
+            os.replace(draft.path, page.path)
+        else:
+            page.write(text.encode())

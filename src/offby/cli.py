@@ -1,0 +1,350 @@
+"""The command line. Whatever is slow to import is imported by the command that needs it."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from offby.errors import ConfigError, GateFailed, OffbyError
+from offby.version import __version__
+from offby.words import printable, suggestion
+
+if TYPE_CHECKING:
+    from offby.config.settings import Config
+    from offby.engine.runner import Progress
+    from offby.results.run import Run
+
+app = typer.Typer(
+    help="Which regression model to ship, how sure that is, where it fails and what that costs.",
+    epilog="Exit codes: 0 done, 1 unexpected fault, 2 bad usage or config, 3 input refused, 4 a gate failed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _option(*names: str, metavar: str, help: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Predictions = Annotated[
+    list[str] | None, Argument(metavar="[PREDICTIONS]...", help="Parquet or CSV: files, folders, patterns or URLs.")
+]
+ConfigFile = Annotated[
+    Path | None, _option("--config", "-c", metavar="FILE", help="YAML settings; options override them.")
+]
+Actual = Annotated[str | None, _option("--actual", metavar="COLUMN", help="The outcomes (default: actual or y_true).")]
+Models = Annotated[
+    list[str] | None, _option("--prediction", metavar="COLUMN", help="A model's predictions; repeat for more models.")
+]
+Slices = Annotated[
+    list[str] | None, _option("--slice", metavar="COLUMN", help="Also score per value of this; repeatable.")
+]
+Out = Annotated[str | None, _option("--out", metavar="DIR", help="Where run folders go (default: results).")]
+Labels = Annotated[list[str] | None, _option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
+Threads = Annotated[int | None, _option("--threads", metavar="N", help="The cores to use (default: all).")]
+Dask = Annotated[str | None, _option("--dask", metavar="local|ADDRESS", help="Read and sum on a Dask cluster.")]
+NoReport = Annotated[bool, Option("--no-report", help="Skip report.html.")]
+Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Force = Annotated[bool, Option("--force", help="Evaluate even if input and settings are unchanged.")]
+Stored = Annotated[
+    str | None,
+    Argument(metavar="[FOLDER]", help="A run's folder, or OUTPUT/NAME for its newest run (default: results)."),
+]
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    XLSX = "xlsx"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"offby {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    pass
+
+
+def _scoring_command(name: str, help: str) -> None:
+    """`run` and `evaluate` take the same options."""
+
+    @app.command(name, help=help)
+    def command(
+        predictions: Predictions = None,
+        config: ConfigFile = None,
+        actual: Actual = None,
+        prediction: Models = None,
+        slices: Slices = None,
+        out: Out = None,
+        label: Labels = None,
+        no_report: NoReport = False,
+        as_json: Json = False,
+        threads: Threads = None,
+        dask: Dask = None,
+        force: Annotated[
+            bool, Option("--force", hidden=name != "run", help="Evaluate even if nothing changed.")
+        ] = False,
+    ) -> None:
+        more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
+        settings = _settings(
+            config, predictions, actual=actual, prediction=prediction, slices=slices, dask=dask, **more
+        )
+        with _progress() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
+            run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
+        _show(run, remark, as_json)
+        raise typer.Exit(0 if run.record["passed"] else GateFailed.exit_code)
+
+
+_scoring_command("evaluate", "Score predictions and write the results, without Prefect.")
+_scoring_command("run", "The same as a Prefect flow: on the configured server, else on an embedded one.")
+
+
+@app.command()
+def validate(
+    predictions: Predictions = None,
+    config: ConfigFile = None,
+    actual: Actual = None,
+    prediction: Models = None,
+    as_json: Json = False,
+) -> None:
+    """Check the input without scoring it."""
+    settings = _settings(config, predictions, actual=actual, prediction=prediction)
+    from offby import pipeline
+    from offby.reading.inputs import locate
+    from offby.report import terminal
+    from offby.results.run import as_json as dumps
+
+    with _progress() as progress:
+        outcome = pipeline.validate(settings, locate(settings), progress)
+    if as_json:
+        print(dumps(outcome), end="")
+    else:
+        _print(*terminal.validation(outcome))
+
+
+@app.command()
+def init(
+    predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="A file, folder, pattern or URL.")],
+    actual: Actual = None,
+    prediction: Models = None,
+    to: Annotated[Path, Option(metavar="FILE", help="The config to write.")] = Path("offby.yaml"),
+) -> None:
+    """Write a commented starter config from a file's columns."""
+    from offby.starter import write_starter
+
+    _say(*write_starter(predictions, to, actual, prediction or []), f"Wrote {to}. Next: offby evaluate -c {to}")
+
+
+@app.command()
+def serve(
+    config: Annotated[list[Path], _option("--config", "-c", metavar="FILE", help="A config to serve; repeatable.")],
+    port: Annotated[int, Option(min=1, max=65535, help="Of the local server, where none is configured.")] = 4200,
+) -> None:
+    """Serve the flow on its schedule and its after-training trigger."""
+    from offby.orchestration import serving
+
+    serving.serve(config, port, _say)
+
+
+@app.command()
+def trigger(
+    predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="A file, folder, pattern or URL.")],
+    name: Annotated[str, _option("--name", metavar="NAME", help="The served config's name.")],
+    label: Labels = None,
+    wait: Annotated[bool, Option("--wait", help="Wait, and exit with the evaluation's code.")] = False,
+    timeout: Annotated[float | None, _option("--timeout", metavar="SECONDS", help="The longest to wait.")] = None,
+    force: Force = False,
+) -> None:
+    """Start the served evaluation: a training job's last line."""
+    from offby.orchestration import triggering
+
+    run = triggering.trigger(predictions, name=name, labels=_pairs(label), wait=wait, timeout=timeout, force=force)
+    _say(f"Flow run {run.flow_run_id}: {run.state}. {run.message}")
+
+
+@app.command()
+def history(
+    folder: Annotated[
+        str | None, Argument(metavar="[FOLDER]", help="OUTPUT or OUTPUT/NAME (default: results).")
+    ] = None,
+    config: ConfigFile = None,
+    metric: Annotated[str | None, _option("--metric", metavar="NAME", help="Default: the deciding one.")] = None,
+    last: Annotated[int, Option(min=1, metavar="N", help="How many runs.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show a metric across the stored runs."""
+    from offby import api
+    from offby.report import terminal
+    from offby.results.history import History
+    from offby.storage import Place
+
+    folder = _stored(folder, config)
+    histories = [records for each in History.under(Place.at(folder)) if (records := list(islice(each.records(), last)))]
+    known = list(dict.fromkeys(name for records in histories for run in records for name in run["metrics"]))
+    if metric and metric not in known:
+        raise ConfigError(f'These runs have no metric "{metric}". {suggestion(metric, known)}')
+    if as_json:
+        frame = api.history(folder, last=last)
+        print((frame[frame.metric == metric] if metric else frame).to_json(orient="records", date_format="iso"))
+    for records in [] if as_json else histories:
+        _print(*terminal.history(records[::-1], metric), "")
+
+
+@app.command()
+def report(folder: Stored = None, config: ConfigFile = None) -> None:
+    """Rebuild a stored run's report.html and summary.md."""
+    from offby.report import pages
+    from offby.results.history import latest
+    from offby.results.run import read_run, replace_page
+    from offby.storage import Place
+
+    place = latest(Place.at(_stored(folder, config)))
+    for name, text in pages.pages(read_run(place), with_report=True).items():
+        replace_page(place / name, text)
+        _say(f"Wrote {place / name}")
+
+
+@app.command()
+def export(
+    folder: Stored = None,
+    config: ConfigFile = None,
+    kind: Annotated[Format | None, Option("--format", help="Default: xlsx if --to ends in that, else csv.")] = None,
+    to: Annotated[
+        Path | None, _option("--to", metavar="PATH", help="The folder or workbook (default: NAME-RUN_ID).")
+    ] = None,
+) -> None:
+    """Write a stored run's tables as CSV files or as one workbook."""
+    from offby.results import export as exporting
+    from offby.results.history import latest
+    from offby.results.run import read_run
+    from offby.storage import Place
+
+    run = read_run(latest(Place.at(_stored(folder, config))))
+    workbook = kind is Format.XLSX or (not kind and to is not None and to.suffix.lower() == ".xlsx")
+    to = to or Path(f"{run.record['name']}-{run.record['run_id']}{'.xlsx' * workbook}")
+    (exporting.to_xlsx if workbook else exporting.to_csv)(run, to)
+    _say(f"Wrote {to}")
+
+
+def _settings(config: Path | None, predictions: list[str] | None, **options: Any) -> "Config":
+    from offby.config.loading import load_config
+
+    sys.path.append(os.getcwd())  # for import paths in the settings
+    return load_config(config, predictions=predictions or None, **{k: v for k, v in options.items() if v != []})
+
+
+def _stored(folder: str | None, config: Path | None) -> str:
+    if folder or not config:
+        return folder or "results"
+    from offby.results.record import run_name
+
+    settings = _settings(config, None)
+    base, mark, query = settings.output.partition("?")
+    return f"{base.rstrip('/')}/{run_name(settings, config.stem)}{mark}{query}"
+
+
+def _pairs(labels: list[str] | None) -> dict[str, str]:
+    if wrong := [label for label in labels or () if "=" not in label]:
+        raise ConfigError(f'--label takes KEY=VALUE, not "{wrong[0]}".')
+    return dict(label.split("=", 1) for label in labels or ())
+
+
+def _directly(settings: "Config", progress: "Progress | None") -> "Run":
+    with _importing():
+        from offby import pipeline
+        from offby.reading.inputs import locate
+
+    inputs = locate(settings)
+    run = pipeline.evaluate(settings, inputs, pipeline.history_of(settings, inputs), progress)
+    return pipeline.save(run, settings.output, settings.report)
+
+
+def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> tuple["Run", str]:
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the server still gets the log
+    if progress:
+        progress("Starting Prefect", 0, 0)
+    with _importing():
+        from offby.orchestration.flow import run_here
+
+    return run_here(settings, force, progress)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make many objects that last. Searching those for garbage would take a fifth of a short run."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+def _show(run: "Run", remark: str, as_json: bool) -> None:
+    from offby.report import pages, terminal
+    from offby.results.run import as_json as dumps
+
+    if as_json:
+        print(dumps(run.record), end="")
+        return
+    _print(*terminal.summary(run), "")
+    page = f"Report:  {run.record['path']}/{pages.REPORT}" if run.record["config"]["report"] else ""
+    _say(*filter(None, [remark, f"Results: {run.record['path']}", page]))
+
+
+@contextmanager
+def _progress() -> Iterator["Progress | None"]:
+    """A bar on a terminal. In a log, a line every ten seconds."""
+    if not sys.stderr.isatty():
+        last = [time.monotonic()]
+
+        def log(stage: str, done: int, total: int) -> None:
+            if time.monotonic() - last[0] > 10 and total:
+                last[0] = time.monotonic()
+                print(f"{stage}: {done:,} of {total:,} rows", file=sys.stderr)
+
+        yield log
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.SpinnerColumn(), *progress.Progress.get_default_columns()[:3], progress.TimeElapsedColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total or None)
+
+
+def _print(*parts: Any) -> None:
+    from rich.console import Console
+
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
+    for part in parts:
+        console.print(part)
+
+
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # offby does no linear algebra, and idle BLAS threads spin
+    try:
+        app()
+    except OffbyError as error:
+        print(*map(printable, str(error).splitlines()), sep="\n", file=sys.stderr)
+        sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # spares the collection at exit

@@ -1,0 +1,143 @@
+"""The Prefect server to talk to: the configured one, or else one that offby starts on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+from filelock import FileLock
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+from offby.errors import ConfigError, OffbyError
+from offby.storage import redact
+
+_STARTUP_SECONDS = 180  # the first start migrates a new database
+
+
+def configured_url() -> str | None:
+    return get_current_settings().api.url
+
+
+def local_url() -> str | None:
+    """The server that a running `offby serve` has started for this Prefect home."""
+    return _address_file().read_text() if _address_file().exists() else None
+
+
+@contextmanager
+def talking_to(url: str) -> Iterator[None]:
+    """Send Prefect's calls there, and fail at once and in plain words if nothing answers."""
+    from prefect.client.orchestration import get_client
+
+    with temporary_settings({PREFECT_API_URL: url}):
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise OffbyError(redact(f"The Prefect server at {url} does not answer: {error}"))
+        yield
+
+
+@contextmanager
+def configured_or_embedded() -> Iterator[str]:
+    """Gives a description of the server."""
+    if url := configured_url():
+        with talking_to(url):
+            yield redact(url)
+        return
+    from prefect.server.api.server import SubprocessASGIServer
+
+    server = SubprocessASGIServer()
+    try:
+        with _starting():
+            server.start(timeout=_STARTUP_SECONDS)
+        with talking_to(server.api_url):
+            yield "an embedded server"
+            _drain()
+    finally:
+        server.stop()
+
+
+@contextmanager
+def configured_or_local(port: int) -> Iterator[str]:
+    """Gives the API's address. A server that offby starts has the UI and the scheduler, and ends with the block."""
+    if url := configured_url():
+        with talking_to(url):
+            yield url
+        return
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            raise ConfigError(
+                f"Port {port} is taken. Set PREFECT_API_URL to use that server, or choose another --port."
+            ) from None
+    url, log = f"http://127.0.0.1:{port}/api", _home() / "offby-server.log"
+    command = [
+        sys.executable,
+        "-m",
+        "prefect",
+        "server",
+        "start",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--analytics-off",
+    ]
+    with log.open("w") as output:
+        with _starting():
+            environment = os.environ | {"PREFECT_API_URL": url}
+            # In a session of its own, so that Ctrl-C leaves it up until the schedules are paused.
+            server = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
+            try:
+                _await_health(url, server, log)
+            except BaseException:
+                server.kill()
+                raise
+        try:
+            _address_file().write_text(url)
+            with talking_to(url):
+                yield url
+        finally:
+            _address_file().unlink(missing_ok=True)
+            server.terminate()
+            server.wait()
+
+
+def _home() -> Path:
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    return home
+
+
+def _address_file() -> Path:
+    return _home() / "offby-server.url"
+
+
+def _starting() -> FileLock:
+    """Two servers that migrate one database at the same time both fail."""
+    return FileLock(_home() / "offby-server.lock")
+
+
+def _await_health(url: str, server: subprocess.Popen[bytes], log: Path) -> None:
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            httpx.get(f"{url}/health", trust_env=False).raise_for_status()
+            return
+        except httpx.HTTPError:
+            time.sleep(0.2)
+    raise OffbyError(f"The local Prefect server did not start. Its log is {log}.")
+
+
+def _drain() -> None:
+    """Deliver the logs and task states that Prefect sends in the background, before their server goes."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=10)

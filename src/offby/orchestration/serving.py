@@ -1,0 +1,81 @@
+"""Serving configs: each as a deployment with its schedule and its after-training trigger."""
+
+import hashlib
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import prefect
+from prefect.events import DeploymentEventTrigger
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+
+from offby.config.loading import load_config
+from offby.config.settings import Config
+from offby.errors import ConfigError
+from offby.orchestration.flow import evaluation_flow
+from offby.orchestration.names import EVENT, resource_id
+from offby.orchestration.servers import configured_or_local
+from offby.results.record import run_name
+from offby.storage import redact
+from offby.version import __version__
+from offby.words import listing
+
+# Only these two come from the event. A missing key must still start a run, which then fails where people look.
+_FROM_EVENT = {
+    "predictions": {"__prefect_kind": "jinja", "template": "{{ event.payload.get('predictions') or '' }}"},
+    "labels": {
+        "__prefect_kind": "json",
+        "value": {"__prefect_kind": "jinja", "template": "{{ (event.payload.get('labels') or {}) | tojson }}"},
+    },
+}
+
+
+def serve(paths: Sequence[Path], port: int, say: Callable[[str], None]) -> None:
+    configs = [(path.resolve(), load_config(path)) for path in paths]
+    names = [run_name(config, path.stem) for path, config in configs]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ConfigError(f"Two configs are named {listing(repeated)}. Give each a `name` of its own.")
+    schedules = [_schedules(path, config) for path, config in configs]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that a server that is still starting is stopped too
+    with configured_or_local(port) as url:
+        say(f"Prefect: {redact(url).removesuffix('/api')} (for other tools, PREFECT_API_URL={redact(url)})")
+        deployments = []
+        for name, (path, config), schedule in zip(names, configs, schedules, strict=True):
+            deployments.append(_deployment(name, path, schedule))
+            when = f'at "{config.schedule.cron}" ({config.schedule.timezone}) and ' if config.schedule else ""
+            say(f"Serving {name}: {when}on `offby trigger PREDICTIONS --name {name}`")
+        say("Stop with Ctrl-C.")
+        prefect.serve(*deployments, print_starting_message=False)
+
+
+def _schedules(path: Path, config: Config) -> list[Any]:
+    if not config.schedule:
+        return []
+    if not config.predictions:
+        raise ConfigError(f"{path} has a `schedule` but no `predictions` for the scheduled runs to read.")
+    try:
+        return [Cron(config.schedule.cron, timezone=config.schedule.timezone)]
+    except ValueError:
+        raise ConfigError(
+            f'{path}: "{config.schedule.cron}" is no cron schedule. 6:00 each day is "0 6 * * *".'
+        ) from None
+
+
+def _deployment(name: str, path: Path, schedules: list[Any]) -> Any:
+    on_event = DeploymentEventTrigger(
+        name=f"offby {name}: after training",
+        expect={EVENT},
+        match={"prefect.resource.id": resource_id(name)},  # type: ignore[arg-type]
+        parameters=_FROM_EVENT,
+    )
+    return evaluation_flow.to_deployment(
+        name,
+        schedules=schedules,
+        triggers=[on_event],
+        parameters={"config": str(path), "name": name},  # the name is fixed, since it decides where results go
+        version=f"{__version__}+{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}",
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )

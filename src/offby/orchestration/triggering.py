@@ -1,0 +1,100 @@
+"""A training job's last line: start the served evaluation."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
+
+from offby.config.settings import Config
+from offby.errors import ConfigError, OffbyError
+from offby.orchestration.names import FAILED_STATES, FLOW_NAME
+from offby.orchestration.servers import configured_url, local_url, talking_to
+from offby.reading.listing import list_files
+from offby.storage import Place, has_credentials, is_url, redact
+
+_POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Triggered:
+    flow_run_id: str
+    state: str
+    message: str
+
+
+def trigger(
+    predictions: str | os.PathLike[str],
+    *,
+    name: str,
+    labels: Mapping[str, Any] | None = None,
+    wait: bool = False,
+    timeout: float | None = None,
+    force: bool = False,
+) -> Triggered:
+    """Start the evaluation `name` on these predictions. Raises if no run could be created.
+
+    A repeated call with unchanged files and labels gives the run of the first, unless `force` is set. With `wait`,
+    it returns when the evaluation has passed, and otherwise raises `GateFailed`, `InputRefused` or `ConfigError`.
+    """
+    location = os.fspath(predictions)
+    if has_credentials(location):
+        raise ConfigError("The URL holds credentials, which the server would store. Set them where the flow runs.")
+    if not (url := configured_url() or local_url()):
+        raise ConfigError("There is no Prefect server to tell. Start `offby serve`, or set PREFECT_API_URL.")
+    parameters = {
+        "predictions": location if is_url(location) else str(Place.at(location)),
+        "labels": {key: str(value) for key, value in (labels or {}).items()},
+        "force": force,
+    }
+    identity = [parameters, list_files(location, Config()).fingerprint, uuid.uuid4().hex if force else ""]
+    try:
+        with talking_to(url), get_client(sync_client=True) as client:
+            run = _start(client, name, parameters, identity)
+            return (
+                _outcome(client, run, timeout)
+                if wait
+                else Triggered(str(run.id), run.state.name, run.state.message or "")
+            )
+    except httpx.HTTPError as error:
+        raise OffbyError(redact(f"The Prefect server at {url} failed: {error}")) from None
+
+
+def _start(client: Any, name: str, parameters: dict[str, Any], identity: list[Any]) -> Any:
+    try:
+        deployment = client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
+    except (ObjectNotFound, ValueError):
+        raise ConfigError(
+            f'The server has no evaluation named "{name}". Serve it with `offby serve -c CONFIG`.'
+        ) from None
+    if getattr(deployment.status, "value", None) == "NOT_READY":
+        logging.getLogger("offby").warning(
+            "Nothing is serving %s at the moment. The run waits until something is.", name
+        )
+    identity = [*identity, str(deployment.id), deployment.version]
+    while True:
+        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
+        if not run.state.is_final() or run.state.is_completed() or run.state.name in ("GateFailed", "InputRefused"):
+            return run
+        identity.append(str(run.id))  # that run never judged these predictions, so the call deserves another
+
+
+def _outcome(client: Any, run: Any, timeout: float | None) -> Triggered:
+    start = time.monotonic()
+    while not run.state.is_final():
+        if timeout is not None and time.monotonic() - start > timeout:
+            raise OffbyError(f"Flow run {run.id} is still {run.state.name} after {timeout:g} seconds.")
+        time.sleep(_POLL_SECONDS)
+        run = client.read_flow_run(run.id)
+    if not run.state.is_completed():
+        raise FAILED_STATES.get(run.state.name, OffbyError)(run.state.message or f"The run ended {run.state.name}.")
+    return Triggered(str(run.id), run.state.name, run.state.message or "")

@@ -1,0 +1,216 @@
+"""What every form of the report says about a run, as plain text that is yet to be escaped."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby.results.run import Run
+from offby.words import amount, count, metric_title, metric_value, percent
+
+Row = dict[str, Any]
+
+EXCLUSIONS = {
+    "no_outcome": "without an outcome",
+    "no_prediction": "without every model's prediction",
+    "unmatched_outcome": "outcomes that no model predicted",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""  # in smaller print: an interval, a note
+    sort: float | None = None
+    model: str | None = None  # whose colour marks the cell
+    tone: str = ""  # strong, good or bad
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: list[Cell]
+    rows: list[list[Cell]]
+    note: str = ""
+    numeric: range | list[int] = field(default_factory=list)  # the columns that align right
+
+
+def heads(*titles: str) -> list[Cell]:
+    return [Cell(title) for title in titles]
+
+
+def capital(text: str) -> str:
+    """Only for offby's own words: a name keeps its spelling."""
+    return text if "_" in text or "(" in text else text[:1].upper() + text[1:]
+
+
+def rows_sentence(rows: Row) -> str:
+    left_out = ", ".join(f"{n:,} {EXCLUSIONS[reason]}" for reason, n in rows["excluded"].items())
+    return f"{count(rows['read'], 'row')} read, {rows['scored']:,} scored" + (
+        f"; excluded: {left_out}." if left_out else "."
+    )
+
+
+class Digest:
+    def __init__(self, run: Run) -> None:
+        self.run, self.record, self.config = run, run.record, run.record["config"]
+        self.verdict, self.unit = run.record["verdict"], run.record["config"]["unit"]
+        self.metric, self.baseline = self.verdict["metric"], self.config["baseline"]
+        self.level = f"{self.record['intervals']['level'] * 100:g}%"
+
+    def table(self, name: str, **equal: Any) -> pa.Table:
+        table = self.run.tables[name]
+        for column, value in equal.items():
+            table = table.filter(pc.equal(table[column], value))
+        return table
+
+    def rows(self, name: str, **equal: Any) -> list[Row]:
+        return self.table(name, **equal).to_pylist()
+
+    def overall(self, name: str) -> list[Row]:
+        table = self.run.tables[name]
+        return table.take(pc.indices_nonzero(pc.equal(pc.list_value_length(table["slice_values"]), 0))).to_pylist()
+
+    @cached_property
+    def scores(self) -> dict[tuple[str, str], Row]:
+        return {(row["model"], row["metric"]): row for row in self.overall("metrics")}
+
+    @cached_property
+    def models(self) -> list[str]:
+        """Best first."""
+        models = self.record["models"]
+        return sorted(
+            models,
+            key=lambda m: (m != self.verdict["best"], self.badness(self.metric, self.scores[m, self.metric]["value"])),
+        )
+
+    def badness(self, metric: str, value: float | None) -> float:
+        about = self.record["metrics"][metric]
+        if value is None:
+            return float("inf")
+        return {"lowest": value, "highest": -value, "zero": abs(value - about["nominal"])}[about["best"]]
+
+    def shown(self, metric: str, value: float | None, signed: bool = False) -> str:
+        text = metric_value(value, self.record["metrics"].get(metric, {"unit": "target"})["unit"])
+        return f"+{text}" if signed and value and value > 0 else text
+
+    def title(self, metric: str) -> str:
+        """The metric's name with its unit."""
+        kind = self.record["metrics"].get(metric, {"unit": "target"})["unit"]
+        unit = self.unit and {"target": self.unit, "squared": f"{self.unit}²"}.get(kind)
+        unit = "mean" if metric == "cost" else unit
+        return capital(metric_title(metric)) + (f" ({unit})" if unit else "")
+
+    def interval(self, metric: str, row: Row, signed: bool = False) -> str:
+        if row["ci_low"] is None:
+            return ""
+        return f"{self.shown(metric, row['ci_low'], signed)} to {self.shown(metric, row['ci_high'], signed)}"
+
+    def standing(self, model: str) -> str:
+        if self.scores[model, self.metric]["value"] is None:
+            return "not ranked"
+        if model == self.verdict["best"]:
+            return "in the lead" if self.verdict["tied_with"] else "best"
+        return "not separated" if model in self.verdict["tied_with"] else "worse"
+
+    def bias_words(self, row: Row) -> str:
+        if row["bias"] is None:
+            return "undefined"
+        lean = f"{'under' if row['bias'] < 0 else 'over'}predicts by {amount(abs(row['bias']), self.unit)}"
+        if row["estimates"] != "mean":
+            judged = {"unclear": "no clear bias", "under": "too low", "over": "too high"}[row["direction"]]
+            return f"{lean} on average; as a {row['estimates']}, {judged} ({percent(row['under_rate'])} of rows under)"
+        if row["direction"] != "unclear" or not row["bias"]:
+            return lean if row["bias"] else "none on average"
+        return f"{lean}, {'within noise' if row['ci_low'] is not None else 'with no interval to judge by'}"
+
+    @cached_property
+    def scoreboard(self) -> Grid:
+        metric, several = self.metric, len(self.models) > 1
+        differences = {row["model"]: row for row in self.overall("comparisons") if row["metric"] == metric}
+        biases = {row["model"]: row for row in self.overall("bias")}
+
+        def line(model: str) -> Iterator[Cell]:
+            score, standing = self.scores[model, metric], self.standing(model)
+            yield Cell(model, model=model)
+            yield Cell(self.shown(metric, score["value"]), self.interval(metric, score), tone="strong")
+            if several:
+                row = differences.get(model)
+                yield (
+                    Cell(self.shown(metric, row["difference"], True), self.interval(metric, row, True))
+                    if row
+                    else Cell("baseline")
+                )
+                yield Cell(standing, tone={"best": "good", "worse": "bad"}.get(standing, ""))
+            yield Cell(self.bias_words(biases[model]))
+
+        header = heads("Model", self.title(metric), *(["Against baseline", "Standing"] * several), "Bias")
+        return Grid(header, [list(line(model)) for model in self.models], numeric=range(1, 2 + several))
+
+    def all_metrics(self, models: list[str], intervals: bool) -> Grid:
+        def line(metric: str) -> Iterator[Cell]:
+            yield Cell(self.title(metric))
+            best = min(self.badness(metric, self.scores[model, metric]["value"]) for model in self.models)
+            for row in (self.scores[model, metric] for model in models):
+                leads = len(self.models) > 1 and self.badness(metric, row["value"]) == best < float("inf")
+                detail = self.interval(metric, row) if intervals else ""
+                yield Cell(self.shown(metric, row["value"]), detail, tone="strong" * leads)
+
+        header = [Cell("Metric"), *(Cell(model, model=model) for model in models)]
+        return Grid(header, [list(line(metric)) for metric in self.record["metrics"]], numeric=range(1, len(header)))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Why an overall value or interval is missing, each reason once."""
+        metrics: dict[str, dict[str, None]] = {}
+        for row in self.scores.values():
+            if row["note"]:
+                metrics.setdefault(row["note"], {})[metric_title(row["metric"])] = None
+        return [f"{', '.join(names)}: {note}." for note, names in metrics.items()]
+
+    @cached_property
+    def gates(self) -> list[Row]:
+        """Failures first, then passes, then what was skipped."""
+        return sorted(self.rows("gates"), key=lambda row: (False, True, None).index(row["passed"]))
+
+    @property
+    def gates_sentence(self) -> str:
+        failed, passed, skipped = (sum(row["passed"] is each for row in self.gates) for each in (False, True, None))
+        outcome = (
+            f"{failed:,} of {count(failed + passed, 'gate check')} failed"
+            if failed
+            else f"{count(passed, 'gate check')} passed"
+        )
+        return outcome + (f"; {count(skipped, 'small slice')} skipped." if skipped else ".") if self.gates else ""
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What the reader must know about the input, beyond the account of the rows."""
+        told = {"no_outcome", "unmatched_outcome"}
+        rows = [r for r in self.rows("checks") if (r["severity"] == "warning" or r["check"] == "columns")]
+        return [row["message"] for row in rows if row["check"] not in told]
+
+    def findings(self, most: int) -> list[Row]:
+        """The best model's first, since that is the one that ships."""
+        rows = sorted(self.rows("findings"), key=lambda row: (row["rank"] > most // 2, self.models.index(row["model"])))
+        return sorted(rows[:most], key=lambda row: (self.models.index(row["model"]), row["rank"]))
+
+    @property
+    def intervals_sentence(self) -> str:
+        about = self.record["intervals"]
+        window = f" They speak for {self.period}." if self.period else ""
+        return f"{self.level} intervals {about['description']}.{window}"
+
+    @property
+    def period(self) -> str:
+        window = self.record["intervals"]["window"]
+        return "" if not window else " to ".join(dict.fromkeys([window["from"], window["to"]]))
+
+    @cached_property
+    def changes(self) -> tuple[Row, dict[str, Row]] | None:
+        """The last comparable run, and its value of the deciding metric per model."""
+        earlier = [row for row in self.rows("trend", metric=self.metric) if row["past_run_id"] != self.record["run_id"]]
+        last = {row["model"]: row for row in earlier if row["past_run_id"] == earlier[-1]["past_run_id"]}
+        return (earlier[-1], last) if earlier else None

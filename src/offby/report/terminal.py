@@ -1,0 +1,96 @@
+"""A run in the terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from offby.report.digest import Cell, Digest, Grid, heads, rows_sentence
+from offby.results.run import Run
+from offby.words import metric_title, metric_value, printable
+
+_TONES = {"strong": "bold", "good": "green", "bad": "red"}
+_MODELS_ACROSS, _MOST_LINES = 4, 8
+
+
+def text(words: object, style: str = "") -> Text:
+    """The user's words as they are: never as Rich markup, nor as escape codes."""
+    return Text(printable(words, 1000), style)
+
+
+def table(grid: Grid) -> Table:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for at, cell in enumerate(grid.header):
+        shown.add_column(text(cell.text), justify="right" if at in grid.numeric else "left", overflow="fold")
+    for row in grid.rows:
+        cells = (
+            text(cell.text, _TONES.get(cell.tone, "")) + Text("\n" * bool(cell.detail)) + text(cell.detail, "dim")
+            for cell in row
+        )
+        shown.add_row(*cells)
+    return shown
+
+
+def summary(run: Run) -> Iterator[RenderableType]:
+    d = Digest(run)
+    first, *remarks = d.verdict["sentences"]
+    yield text(first, "bold")
+    yield from _bullets(remarks)
+    yield from ("", table(d.scoreboard), text(d.intervals_sentence, "dim"))
+    for at in range(0, len(d.models), _MODELS_ACROSS):
+        yield from ("", table(d.all_metrics(d.models[at : at + _MODELS_ACROSS], intervals=False)))
+    yield from (text(note, "dim") for note in d.notes[:_MOST_LINES])
+    if found := d.findings(3):
+        yield from ("", text("Where it fails", "bold"), *_bullets([row["message"] for row in found]))
+    yield from ("", text(rows_sentence(d.record["rows"])))
+    yield from _bullets(d.warnings, "yellow")
+    if d.gates:
+        yield text(d.gates_sentence, "green" if d.record["passed"] else "bold red")
+        yield from _bullets([row["message"] for row in d.gates if row["passed"] is False], "red")
+
+
+def plain_summary(run: Run) -> str:
+    console = Console(width=100, color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(*summary(run), sep="\n")
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def validation(outcome: dict[str, Any]) -> Iterator[RenderableType]:
+    yield text(f"The input is valid. {rows_sentence(outcome['rows']).replace(' scored', ' to score')}", "bold")
+    for row in outcome["checks"]:
+        yield from _bullets([row["message"]], "yellow" if row["severity"] == "warning" else "")
+
+
+def history(records: Sequence[dict[str, Any]], metric: str | None) -> Iterator[RenderableType]:
+    """One line per run, newest last, with the metric that the newest run was decided by."""
+    newest = records[-1]
+    metric = metric or newest["verdict"]["metric"]
+    unit = next((run["metrics"][metric]["unit"] for run in records if metric in run["metrics"]), "none")
+    models = list(dict.fromkeys(model for run in reversed(records) for model in run["models"]))[:_MODELS_ACROSS]
+    labelled = any(run["config"]["labels"] for run in records)
+
+    def line(run: dict[str, Any]) -> Iterator[Cell]:
+        values = {score["model"]: score["value"] for score in run["scores"] if score["metric"] == metric}
+        yield from heads(run["run_id"][:15], f"{run['rows']['scored']:,}")
+        yield from (
+            Cell(metric_value(values.get(m), unit), tone="strong" * (m == run["verdict"]["best"])) for m in models
+        )
+        yield Cell("FAILED", tone="bad") if not run["passed"] else Cell("passed" if run["config"]["gates"] else "")
+        yield from heads(*[" ".join(f"{key}={value}" for key, value in run["config"]["labels"].items())] * labelled)
+
+    header = heads("Run (UTC)", "Rows", *models, "Gates", *["Labels"] * labelled)
+    yield text(f"{newest['name']}: {metric_title(metric)}", "bold")
+    yield table(Grid(header, [list(line(run)) for run in records], numeric=range(1, len(models) + 2)))
+
+
+def _bullets(lines: Sequence[str], style: str = "") -> Iterator[RenderableType]:
+    if lines:
+        bullets = Table.grid(padding=(0, 1))
+        for line in [*lines[:_MOST_LINES], *[f"and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)]:
+            bullets.add_row("-", text(line, style))
+        bullets.columns[1].overflow = "fold"
+        yield bullets
