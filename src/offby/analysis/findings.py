@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -132,6 +133,13 @@ class _Folder:
         places = places[np.argsort(-excess[places], kind="stable")[:_MOST_CANDIDATES]].tolist()
         by_conditions = {self._conditions(place): place for place in places}
         dropped, density, same = {0}, excess / self._weight, {}
+
+        @cache
+        def typical(grouping: int) -> float:
+            """What all rows have in common. Their mean would let a few bad slices hide a lesser one."""
+            span = self._sums.span(grouping)
+            return np.quantile(np.nan_to_num(density[span]), 0.5, weights=self._weight[span], method="inverted_cdf")
+
         for conditions, child in by_conditions.items():
             wider = (frozenset(part) for size in range(len(conditions)) for part in combinations(conditions, size))
             parents = [by_conditions[part] for part in wider if part in by_conditions]
@@ -142,14 +150,17 @@ class _Folder:
             for parent in parents:
                 if excess[child] >= 0.75 * excess[parent]:
                     dropped.add(parent)
-                elif density[child] < 2 * density[parent]:
+                elif density[child] < 2 * (density[parent] if parent else typical(self._grouping(child))):
                     dropped.add(child)
         for place in sorted(set(places) - dropped):  # the same rows under other names have the same sums
             same.setdefault((self._sums.n[place], f"{excess[place]:.9g}"), place)
         return list(same.values())
 
+    def _grouping(self, place: int) -> int:
+        return int(np.searchsorted(self._sums.starts, place, "right")) - 1
+
     def _conditions(self, place: int) -> frozenset[Any]:
-        at = int(np.searchsorted(self._sums.starts, place, "right")) - 1
+        at = self._grouping(place)
         if at not in self._labels:
             self._labels[at] = self._sums.labels(at)
         return frozenset((key, each[place - self._sums.starts[at]].as_py()) for key, each in self._labels[at].items())

@@ -106,7 +106,10 @@ class _Grid:
         )
         order = np.argsort(middles)
         sums = self._pages[slots[order], places[order]]
-        values = sums[:, 1] / sums[:, 0] if sums.shape[1] > 1 else middles[order]
+        values = middles[order]
+        if sums.shape[1] > 1:  # the mean of the bucket's rows, whatever their group
+            same = np.unique(values, return_inverse=True)[1]
+            values = (np.bincount(same, sums[:, 1]) / np.bincount(same, sums[:, 0]))[same]
         return Entries(values, sums[:, 0].copy(), sums[:, -1], groups[slots[order]][np.newaxis])
 
     def _room(self) -> Floats:

@@ -1,7 +1,7 @@
 """Models, and the rows that a term sees when it is asked about one of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -94,14 +94,15 @@ def trace(term: Term, model: Model) -> Node:
         raise
     except Exception:  # whatever the term does with a stand-in, it gets its chance on real arrays
         inputs = _inputs_of(term, model)
-        return Node(_Called(term, model, inputs), *inputs)
+        return Node(_Called(term, hash(term), model, inputs), *inputs)
 
 
 @dataclass(frozen=True)
 class _Called:
     """A term that goes beyond elementwise NumPy operators, called on each batch's arrays."""
 
-    term: Term
+    term: Term = field(compare=False)
+    identity: int  # unlike a function, this is still equal after a trip to a worker
     model: Model
     inputs: tuple[Node, ...]
 

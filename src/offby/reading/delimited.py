@@ -102,7 +102,9 @@ class _Text:
             for batch in pyarrow.csv.open_csv(
                 _Encoded(text),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=8 << 20, column_names=names),
-                pyarrow.csv.ParseOptions(self.delimiter, newlines_in_values=True, invalid_row_handler=on_invalid),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_invalid
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 cells = [pc.utf8_trim_whitespace(batch.column(at)) for at in self.positions]

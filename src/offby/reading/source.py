@@ -202,7 +202,7 @@ def _order(source: Source, column: str) -> list[str]:
     """One order that agrees with the category order of every file, or none if they contradict each other."""
     orders = set()
     for piece, _, own in source.pieces:
-        for data in piece.read([own[column]], [own[column]], sheet_module.BATCH_ROWS):
+        for data in piece.read([own[column]], [], sheet_module.BATCH_ROWS):
             if getattr(data.column(0).type, "ordered", False):
                 orders.add(tuple(to_text(data.column(0).dictionary).drop_null().to_pylist()))
             break

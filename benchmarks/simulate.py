@@ -1,0 +1,140 @@
+"""How often offby is right about its own uncertainty: simulate.py [RUNS]. Seeded, and through the public API."""
+
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import offby
+
+QUICK = {"large_errors": {"top": 0}, "threads": 1}
+
+
+@cache
+def flights_errors():
+    rows = pd.read_parquet(Path(__file__).parent.parent / "data/flights.parquet").dropna(subset="actual")
+    errors = (rows.gbm_l2 - rows.actual).to_numpy()
+    return (errors - errors.mean()) / errors.std()
+
+
+# Each has mean 0 and variance 1.
+ERRORS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "Laplace": lambda rng, n: rng.laplace(size=n) / np.sqrt(2),
+    "flights": lambda rng, n: rng.choice(flights_errors(), n),
+}
+
+
+def mean_size(kind):
+    return {"normal": np.sqrt(2 / np.pi), "Laplace": np.sqrt(0.5)}.get(kind) or np.abs(flights_errors()).mean()
+
+
+def independent(kind, rows, rng):
+    return ERRORS[kind](rng, rows), ERRORS[kind](rng, rows), mean_size(kind), {}
+
+
+def clustered(rng):
+    """40 clusters of lognormal size. A cluster's own effect is a fifth of the variance."""
+    cluster = np.repeat(np.arange(40), np.ceil(rng.lognormal(3, 1, 40)).astype(int))
+    a, b = (np.sqrt(0.2) * rng.normal(size=40)[cluster] + np.sqrt(0.8) * rng.normal(size=len(cluster)) for _ in "ab")
+    return a, b, mean_size("normal"), {"cluster": cluster}
+
+
+def daily(rng):
+    """91 days of 50 rows. The days' effects, half of the variance, have a correlation of 0.4 from day to day."""
+
+    def errors():
+        effects = rng.normal(size=91)
+        for at in range(1, 91):
+            effects[at] = 0.4 * effects[at - 1] + np.sqrt(1 - 0.4**2) * effects[at]
+        return np.sqrt(0.5) * (effects[day] + rng.normal(size=len(day)))
+
+    day = np.repeat(np.arange(91), 50)
+    time = np.datetime64("2025-01-01T00") + (24 * day + rng.integers(0, 24, len(day))).astype("timedelta64[h]")
+    return errors(), errors(), mean_size("normal"), {"time": time.astype("datetime64[s]")}
+
+
+def covered(draw, seed):
+    """Whether the intervals of MAE, bias, MSE and the paired difference in MAE hold the true values."""
+    a, b, size, columns = draw(np.random.default_rng(seed))
+    frame = pd.DataFrame({"actual": 0.0, "a": a, "b": 1.2 * b, **columns})
+    roles = {name: name for name in columns}
+    result = offby.evaluate(
+        frame, prediction=["a", "b"], metrics=["mae", "bias", "mse"], decide_by="bias", **roles, **QUICK
+    )
+    rows = [*result.metrics[:3].itertuples(), next(result.comparisons.itertuples())]
+    return [row.ci_low <= truth <= row.ci_high for row, truth in zip(rows, (size, 0, 1, 0.2 * size), strict=True)]
+
+
+def flagged(kind, rows, shift, seed):
+    """Among 200 slices: with no shift, whether any is called biased; else whether the shifted one is."""
+    part = np.repeat(np.arange(200), rows)
+    errors = ERRORS[kind](np.random.default_rng(seed), len(part)) + shift * (part == 0)
+    frame = pd.DataFrame({"actual": 0.0, "prediction": errors, "part": part})
+    direction = offby.evaluate(frame, slices=["part"], metrics=["bias"], decide_by="bias", **QUICK).bias.direction
+    return [direction[1] == ("over" if shift > 0 else "under") if shift else (direction != "unclear").any()]
+
+
+def discovered(kind, planted, seed, rows=200_000):
+    """With errors doubled in 2% of the rows, whether that slice ranks first; else whether anything is found."""
+    rng = np.random.default_rng(seed)
+    columns = {f"c{at}": rng.integers(0, size, rows) for at, size in enumerate([5, 10, 2, 3, 8, 20])}
+    columns |= {"x": rng.normal(size=rows), "z": rng.uniform(size=rows)}
+    errors = ERRORS[kind](rng, rows) * (1 + planted * ((columns["c0"] == 1) & (columns["c1"] == 7)))
+    frame = pd.DataFrame({"actual": 0.0, "prediction": errors, **columns})
+    found = offby.evaluate(frame, discover=list(columns), metrics=["rmse"], **QUICK).findings
+    return [len(found) > 0 and (not planted or (found.slice_by[0], found.slice_value[0]) == ("c0, c1", "1, 7"))]
+
+
+COVERAGE = {
+    "200 independent normal errors": partial(independent, "normal", 200),
+    "200 independent Laplace errors": partial(independent, "Laplace", 200),
+    "40 clusters of very unequal size": clustered,
+    "91 days, day-to-day correlation 0.4": daily,
+    "30 normal errors": partial(independent, "normal", 30),
+    "10 normal errors": partial(independent, "normal", 10),
+    "1,000 skewed (flights) errors": partial(independent, "flights", 1000),
+    "200 skewed errors": partial(independent, "flights", 200),
+    "30 skewed errors": partial(independent, "flights", 30),
+}
+CLAIMS = {
+    "Any of 200 unbiased slices called biased: 100 normal errors each": partial(flagged, "normal", 100, 0),
+    "The same: 100 flights errors each": partial(flagged, "flights", 100, 0),
+    "The same: 1,000 flights errors each": partial(flagged, "flights", 1000, 0),
+    "One of those 1,000-row slices found when shifted up by half a standard deviation": partial(
+        flagged, "flights", 1000, 0.5
+    ),
+    "The same, shifted down": partial(flagged, "flights", 1000, -0.5),
+    "A 100-row slice of flights errors found when shifted up as far": partial(flagged, "flights", 100, 0.5),
+    "The same 100 rows, shifted down": partial(flagged, "flights", 100, -0.5),
+    "Any finding in 200,000 rows and 8 columns with nothing planted: normal errors": partial(
+        discovered, "normal", False
+    ),
+    "The same: flights errors": partial(discovered, "flights", False),
+    "A planted two-column slice (2% of rows, errors doubled) ranks first: normal errors": partial(
+        discovered, "normal", True
+    ),
+    "The same planted slice: flights errors": partial(discovered, "flights", True),
+}
+
+
+def main(runs=4000):
+    with ProcessPoolExecutor() as pool:
+
+        def line(name, trial, count):
+            rates = np.mean(list(pool.map(trial, range(count), chunksize=25)), axis=0)
+            print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+
+        print(f"| Data ({runs:,} runs) | MAE | Bias | MSE | Paired MAE difference |\n|---|---|---|---|---|")
+        for name, draw in COVERAGE.items():
+            line(name, partial(covered, draw), runs)
+        print(f"\n| Claim ({runs // 8:,} runs) | Share of runs |\n|---|---|")
+        for name, trial in CLAIMS.items():
+            line(name, trial, runs // 8)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

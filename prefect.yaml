@@ -1,0 +1,19 @@
+# Deploys the flow to a work pool: see docs/prefect.md.
+name: offby
+
+# Without a pull step a worker runs in a temporary folder, and deletes it with any results that were written there.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ $OFFBY_PROJECT }}"
+
+deployments:
+  - name: flights
+    entrypoint: offby.orchestration.flow.evaluation_flow
+    parameters:
+      config: configs/flights.yaml
+      name: flights
+    work_pool:
+      name: offby
+    schedules:
+      - cron: "0 6 * * *"
+        timezone: UTC

@@ -1,0 +1,118 @@
+"""Findings, large errors and the shapes behind the charts."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import simulate
+from helpers import CONFIGS, row, sample, with_errors
+from pytest import approx
+
+import offby
+
+
+@pytest.mark.parametrize("kind", ["normal", "flights"])
+def test_a_planted_pair_ranks_first_and_nothing_else_is_invented(kind):
+    assert all(simulate.discovered(kind, True, seed)[0] for seed in range(3))
+    assert sum(simulate.discovered(kind, False, seed, rows=20_000)[0] for seed in range(10)) <= 1
+
+
+def noisy(rows=20_000):
+    rng = np.random.default_rng(0)
+    return with_errors(rng.normal(size=rows), shop=rng.integers(0, 10, rows), hour=rng.integers(0, 4, rows)), rng
+
+
+def test_findings_rank_by_total_excess_loss_and_name_their_kind():
+    frame, rng = noisy()
+    frame["base"] = rng.normal(size=len(frame))
+    frame.loc[frame.shop == 1, "prediction"] -= 2
+    frame.loc[frame.shop == 2, ["prediction", "base"]] *= 1.7
+    frame.loc[frame.shop == 3, "base"] /= 2
+    frame.loc[:2, ["shop", "prediction"]] = 99, 12
+    found = offby.evaluate(frame, prediction=["base", "prediction"], slices=["shop"]).findings.query(
+        "model == 'prediction'"
+    )
+    assert found[["slice_value", "kind"]].values.tolist() == [
+        ["1", "biased"],
+        ["2", "worse_than_rest"],
+        ["3", "worse_than_baseline"],
+    ]
+    assert "underpredicts by" in found.message.iloc[0]
+    squared, inside = frame.prediction**2, frame.shop == 2
+    assert found.excess_loss.iloc[1] == approx(inside.sum() * (squared[inside].mean() - squared[~inside].mean()))
+
+
+def test_one_story_is_one_finding():
+    frame, _ = noisy()
+    frame.loc[frame.shop == 4, "prediction"] *= 2
+    frame["shop_name"] = "n" + frame.shop.astype(str)
+    frame["nearly"] = frame.shop.where(frame.index % 50 > 0, 0)
+    found = offby.evaluate(frame, discover=["shop", "hour", "shop_name", "nearly"]).findings
+    assert found[["slice_by", "slice_value"]].values.tolist() == [["shop", "4"]]
+
+
+def test_findings_respect_clusters():
+    frame, rng = noisy()
+    frame["customer"] = frame.shop * 10 + rng.integers(0, 10, len(frame))
+    frame["prediction"] += rng.normal(size=100)[frame.customer]
+    assert len(offby.evaluate(frame, slices=["shop"]).findings)
+    assert not len(offby.evaluate(frame, slices=["shop"], cluster="customer").findings)
+
+
+def test_large_errors_carry_their_context():
+    frame = sample()
+    settings = {"large_errors": {"top": 7, "threshold": 20}, "cost": {"under": 3}, "slices": ["region"]}
+    result = offby.evaluate(frame, prediction=["a", "b"], id="id", **settings)
+    error = frame.b - frame.actual
+    found, worst = result.large_errors.query("model == 'b'"), frame.loc[error.abs().nlargest(7).index]
+    assert list(found.id) == list(worst.id.astype(str))
+    assert list(found.cost) == approx(list(np.maximum(error, -3 * error)[worst.index]))
+    assert json.loads(found.context.iloc[0]) == {"region": worst.region.iloc[0]}
+    assert json.loads(found.predictions.iloc[0]) == {"a": worst.a.iloc[0], "b": worst.b.iloc[0]}
+    assert list(result.extremes.query("model == 'b' and direction == 'under'").error) == list(error.nsmallest(7))
+    tail, cost = row(result.tails, model="b"), np.maximum(error, -3 * error)
+    assert (tail.n_under, tail.n_over) == ((error < -20).sum(), (error > 20).sum())
+    assert tail.worst_share == approx(cost.nlargest(6).sum() / cost.sum())
+
+
+def test_planted_faults_get_their_hints():
+    frame = sample(20_000).assign(when=lambda f: pd.Timestamp("2024-01-01") + pd.to_timedelta(f.id % 182, unit="D"))
+    week = frame.when.between("2024-03-04", "2024-03-10")
+    frame.loc[week, "actual"] *= 2.5
+    frame.loc[[1, 2], "actual"] = 9999, -999
+    frame.loc[[3, 4], "actual"] *= [100, 1000]
+    frame.loc[5, "a"] *= 1000
+    result = offby.evaluate(frame, prediction="a", id="id", time="when")
+    found = result.large_errors.set_index(result.large_errors.id.astype(int))
+    assert set(found.index[found.hint == "data_error"]) == {1, 2, 3, 4, 5}
+    assert "9,999" in found.evidence[1] and "1,000 times" in found.evidence[4]
+    assert set(found.hint[found.index.isin(frame.id[week])]) == {"changed_process"}
+    assert "2024-03-04 to 2024-03-10" in found.evidence[found.hint == "changed_process"].iloc[0]
+    assert result.rows["scored"] == 20_000
+
+
+def test_ordinary_extremes_get_no_alarming_hint():
+    assert set(offby.evaluate(sample(20_000), prediction="a", time="when", slices=["store"]).large_errors.hint) == {
+        "valid_extreme"
+    }
+    for name in ("flights", "bikes"):
+        assert "data_error" not in set(offby.evaluate(config=CONFIGS / f"{name}.yaml", output=".").large_errors.hint)
+
+
+def test_it_says_when_the_ranking_hangs_on_a_few_rows():
+    frame = sample(2000)
+    frame.loc[0, "a"] = 1e30
+    tails = offby.evaluate(frame, prediction=["a", "b"], large_errors={"top": 3}).tails
+    assert (list(tails["rank"]), list(tails.rank_without)) == ([2, 1], [1, 2])
+
+
+def test_the_charts_numbers_match_pandas():
+    frame = sample(1000)
+    result, error = offby.evaluate(frame, prediction="a", time="when"), frame.a - frame.actual
+    assert list(result.calibration.mean_actual) == approx(list(frame.actual.groupby(pd.qcut(frame.a, 10)).mean()))
+    assert list(result.timeline.bias) == approx(list(error.groupby(frame.when.dt.date).mean()))
+    bars = result.error_distribution.fillna({"error_from": -np.inf, "error_to": np.inf})
+    assert list(bars.share) == approx(
+        [error.between(a, b, "left").mean() for a, b in zip(bars.error_from, bars.error_to, strict=True)]
+    )

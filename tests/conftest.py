@@ -1,0 +1,34 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_"))]:
+    del os.environ[name]
+_home = tempfile.TemporaryDirectory(prefix="offby-tests-")
+os.environ |= {
+    "PREFECT_HOME": _home.name,
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Lets a few thousand rows take every path that many batches, parts and threads take."""
+
+    def shrink(rows=256):
+        monkeypatch.setattr("offby.reading.sheets.BATCH_ROWS", rows)
+        monkeypatch.setattr("offby.reading.sheets._PIECE_ROWS", 2 * rows)
+
+    return shrink

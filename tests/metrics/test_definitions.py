@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, row, sample, value, write, write_config
+from pytest import approx
+from sklearn import metrics as sk
+
+import offby
+from offby.engine.program import Program
+
+
+@pytest.mark.parametrize("metric", ["rmsle", "poisson_deviance", "gamma_deviance", "tweedie_deviance"])
+def test_outside_its_domain_a_metric_is_null_with_a_note(metric):
+    frame = pd.DataFrame({"actual": [1.0, 2, 3], "prediction": [1.5, -2, 3], "part": ["in", "out", "in"]})
+    table = offby.evaluate(frame, metrics=[metric], slices=["part"]).metrics
+    assert row(table, metric=metric, slice_value="in").value > 0
+    for label in ("out", "(all)"):
+        assert np.isnan(row(table, metric=metric, slice_value=label).value)
+        assert "1 row with" in row(table, metric=metric, slice_value=label).note
+
+
+def test_deviances_take_zero_actuals():
+    y, p = [0, 0, 5.0], [1, 2, 3.0]
+    result = offby.evaluate(
+        pd.DataFrame({"actual": y, "prediction": p}), metrics=["poisson_deviance", "tweedie_deviance"]
+    )
+    assert value(result, "poisson_deviance") == approx(sk.mean_poisson_deviance(y, p))
+    assert value(result, "tweedie_deviance") == approx(sk.mean_tweedie_deviance(y, p, power=1.5))
+
+
+def test_a_tolerance_includes_its_decimal_edge():
+    frame = pd.DataFrame({"actual": [1.0, 1.0], "prediction": [1.1, 1.11]})
+    assert value(offby.evaluate(frame, metrics=["within(0.1)"]), "within(0.1)") == 0.5
+
+
+def test_a_point_model_has_no_quantile_metrics():
+    found = row(offby.evaluate(sample(), prediction="a", metrics=["coverage(0.8)"]).metrics, metric="coverage(0.8)")
+    assert np.isnan(found.value)
+    assert "0.1 quantile" in found.note
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [lambda rows: np.abs(rows.error) ** 3, lambda rows: np.array([abs(each) ** 3 for each in rows.error])],
+    ids=["traced", "called"],
+)
+def test_a_users_metric_gets_slices_intervals_comparisons_and_gates(loss):
+    cubed = offby.Metric(name="cubed", loss=loss)
+    frame, gate = sample(), {"metric": "cubed", "against": "baseline", "sure": True}
+    result = offby.evaluate(
+        frame, prediction=["a", "b"], metrics=[cubed], decide_by="cubed", slices=["region"], gates=[gate]
+    )
+    east = frame[frame.region == "east"]
+    found = row(result.metrics, model="b", slice_value="east")
+    assert found.ci_low < found.value == approx(((east.b - east.actual).abs() ** 3).mean())
+    assert (result.verdict["best"], row(result.comparisons).verdict, result.passed) == ("a", "worse", False)
+
+
+def test_a_term_that_looks_at_other_rows_is_refused():
+    centred = offby.Metric(name="centred", loss=lambda rows: rows.error - rows.error.mean())
+    with pytest.raises(offby.ConfigError, match="from that row alone"):
+        offby.evaluate(sample(), prediction="a", metrics=[centred])
+
+
+def test_a_config_names_a_users_metric_beside_it():
+    frame = sample()
+    write("project/p.parquet", frame)
+    Path("project/mine.py").write_text(
+        "import offby\nSIZED = offby.Metric(name='sized', loss=lambda rows: abs(rows.error) * rows.column('size'))"
+    )
+    write_config("project/c.yaml", predictions="p.parquet", columns={"predictions": "a"}, metrics=["mine:SIZED"])
+    assert cli("evaluate", "-c", "project/c.yaml").code == 0
+    assert value(offby.load("results"), "sized") == approx(((frame.a - frame.actual).abs() * frame["size"]).mean())
+
+
+def test_a_metric_that_is_not_asked_for_is_not_computed(monkeypatch):
+    operations = set()
+    monkeypatch.setattr("offby.engine.program._program", lambda *terms: note(Program(*terms)))
+
+    def note(program):
+        operations.update(node.op for node in program.registers)
+        return program
+
+    offby.evaluate(sample(), prediction="a", metrics=["mae"])
+    assert not operations & {np.log, np.log1p, np.divide, np.power}
+    offby.evaluate(sample(), prediction="a", metrics=["rmsle"])
+    assert np.log1p in operations
