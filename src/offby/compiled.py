@@ -10,17 +10,22 @@ from numpy.typing import NDArray
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def compiled(function: F) -> F:
+def compiled(function: F, **options: Any) -> F:
     """Compile on first use, release the GIL, and keep the machine code for the next process.
 
     Numba caches beside the source or, where that is read-only, in the user's cache folder.
     """
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
     try:  # noqa: SIM105
         dispatcher.enable_caching()
     except RuntimeError:  # nowhere to write at all: compile in every process
         pass
     return dispatcher
+
+
+def hot(function: F) -> F:
+    """For a loop that allocates nothing, and its helpers: inlined, and without counting references to arrays."""
+    return compiled(function, _nrt=False, forceinline=True)
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

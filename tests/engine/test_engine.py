@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import offby
-from offby.engine import kernel
+from offby.engine import vectors
 from offby.engine.program import Machine, Wanted
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
@@ -23,7 +23,7 @@ from offby.reading.sheets import FrameSheet
 def test_every_instruction_computes_what_numpy_does(rows):
     sheet = FrameSheet(pd.DataFrame(rows, columns=list("xyz")))
     batch = Batch(next(sheet.pieces("xyz")[0].read(list("xyz"), [], 999)), Layout({}))
-    nodes = [Node(op, *map(Node, "xyz"[: getattr(op, "nin", 3)])) for op in kernel.OPCODES]
+    nodes = [Node(op, *map(Node, "xyz"[: getattr(op, "nin", 3)])) for op in vectors.OPCODES]
     _, outputs = Machine(Wanted(Node("x")).program(nodes)).run(batch, [], np.zeros((0, len(rows)), np.int32))
     for node in nodes:
         np.testing.assert_array_equal(outputs[node], node.evaluate(batch.numbers), err_msg=repr(node))

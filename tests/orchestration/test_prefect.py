@@ -38,7 +38,11 @@ class Served:
     def emit(self, payload, event_id=None):
         event = {"event": "offby.predictions.ready", "resource": {"prefect.resource.id": "offby.evaluation.gated"}}
         self.api.post(
-            "events", json=[event | {"occurred": datetime.now(UTC).isoformat(), "payload": payload, "id": event_id or str(uuid.uuid4())}]
+            "events",
+            json=[
+                event
+                | {"occurred": datetime.now(UTC).isoformat(), "payload": payload, "id": event_id or str(uuid.uuid4())}
+            ],
         ).raise_for_status()
 
     def connected(self):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from offby.engine import kernel
+from offby.engine import kernel, vectors
 from offby.engine.distribution import Entries
 from offby.engine.job import Summary
 from offby.engine.keys import Key
@@ -112,7 +112,7 @@ class SliceSums:
         return self._measured.overall.total(node, power)[0]
 
     def maximum(self, node: Node) -> Floats:
-        return self._tail[kernel.MAXIMA + self._program.tail[2:].index(node)]
+        return self._tail[vectors.MAXIMA + self._program.tail[2:].index(node)]
 
     def quantile(self, node: Node, level: float) -> Floats:
         summary, kept = self._measured.summary, self._measured.job.with_quantiles
@@ -123,8 +123,8 @@ class SliceSums:
         )
 
     def actual_variance(self) -> Floats:
-        weight = self._tail[kernel.WEIGHT]
-        variance = self._tail[kernel.SECOND_MOMENT] / weight - (self._tail[kernel.FIRST_MOMENT] / weight) ** 2
+        weight = self._tail[vectors.WEIGHT]
+        variance = self._tail[vectors.SECOND_MOMENT] / weight - (self._tail[vectors.FIRST_MOMENT] / weight) ** 2
         return np.maximum(variance, 0)
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from offby.compiled import compiled, read_only
+from offby.compiled import compiled, hot, read_only
 from offby.engine.index import Index, find
 from offby.metrics.expression import Floats, Ints
 
@@ -82,12 +82,15 @@ class Distributions:
 class _Grid:
     def __init__(self, sums: int) -> None:
         self._index = Index(1024)
+        self._direct = np.zeros(2 << _PAGE_BITS, np.int32)  # the first two groups' slots, plus one, without hashing
         self._pages = np.zeros((0, _PAGE, sums))  # per bucket: Σ weight, then Σ weight × value and × carried
 
     def add(self, values: Floats, carried: Floats, weights: Floats, groups: Ints) -> None:
         arrays = read_only(values), read_only(carried), read_only(weights)
         for row in groups:
-            self._index.fill(len(row), lambda *state, row=read_only(row): _count(*arrays, row, self._room(), *state))  # type: ignore[misc]
+            self._index.fill(
+                len(row), lambda *state, row=read_only(row): _count(*arrays, row, self._room(), self._direct, *state)
+            )  # type: ignore[misc]
 
     def merge(self, other: "_Grid", renumber: Ints | None) -> None:
         groups, pages = np.divmod(other._index.keys, 1 << _PAGE_BITS)
@@ -119,23 +122,36 @@ class _Grid:
         return self._pages
 
 
-@compiled
+@hot
 def _count(
-    values: Any, carried: Any, weights: Any, groups: Any, pages: Any, start: int, table: Any, keys: Any, size: Any
+    values: Any,
+    carried: Any,
+    weights: Any,
+    groups: Any,
+    pages: Any,
+    direct: Any,
+    start: int,
+    table: Any,
+    keys: Any,
+    size: Any,
 ) -> int:
-    bits, flat, sums = values.view(np.uint64), pages.reshape(-1), np.uint64(pages.shape[2])
     for i in range(np.uint64(start), np.uint64(len(values))):
         value, weight = values[i], weights[i] if len(weights) else 1.0
         if weight > 0 and value == value:
-            bucket = bits[i] >> np.uint64(_DROPPED_BITS)
-            slot = find(np.int64(groups[i]) << _PAGE_BITS | np.int64(bucket // np.uint64(_PAGE)), table, keys, size)
+            bucket = np.float64(value).view(np.uint64) >> np.uint64(_DROPPED_BITS)
+            key = np.uint64(groups[i]) << np.uint64(_PAGE_BITS) | bucket // np.uint64(_PAGE)
+            slot = np.int64(direct[key]) - 1 if key < np.uint64(len(direct)) else -1
             if slot < 0:
-                return np.int64(i)  # type: ignore[return-value]
-            at = (np.uint64(slot) * np.uint64(_PAGE) + bucket % np.uint64(_PAGE)) * sums
-            flat[at] += weight
+                slot = find(np.int64(key), table, keys, size)
+                if slot < 0:
+                    return np.int64(i)
+                if key < np.uint64(len(direct)):
+                    direct[key] = slot + 1
+            page, place = np.uint64(slot), bucket % np.uint64(_PAGE)
+            pages[page, place, 0] += weight
             if len(carried):
-                flat[at + np.uint64(1)] += weight * value
-                flat[at + np.uint64(2)] += weight * carried[i]
+                pages[page, place, 1] += weight * value
+                pages[page, place, 2] += weight * carried[i]
     return len(values)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offby.compiled import compiled, read_only
+from offby.compiled import hot, read_only
 from offby.metrics.expression import Ints
 
 
@@ -40,7 +40,7 @@ class Index:
             self.slots(keys)
 
 
-@compiled
+@hot
 def find(key: int, table: Any, keys: Any, size: Any) -> int:
     """The key's slot, which is added if it is new, or -1 if there is no room."""
     mask = np.uint64(len(table) - 1)
@@ -56,7 +56,7 @@ def find(key: int, table: Any, keys: Any, size: Any) -> int:
     return table[at]
 
 
-@compiled
+@hot
 def _look_up(wanted: Any, slots: Any, start: int, table: Any, keys: Any, size: Any) -> int:
     for i in range(start, len(wanted)):
         slots[i] = find(wanted[i], table, keys, size)

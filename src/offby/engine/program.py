@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from offby.engine import kernel
-from offby.engine.kernel import LANES, TILE
+from offby.engine.vectors import LANES, MAXIMA, OPCODES, SHIFT, TILE, WEIGHT
 from offby.metrics.expression import ONE, ZERO, Floats, Ints, Node, additive_parts, apply
 from offby.reading.batch import Batch
 
@@ -57,7 +57,7 @@ def aligned_zeros(rows: int, width: int) -> Floats:
 
 
 class Program:
-    """Every distinct term gets a register of TILE rows. Those that are summed per cell come first, in order."""
+    """Every distinct term gets a register of TILE rows. Those that make up a cell come first, in its order."""
 
     def __init__(
         self, sliced: tuple[Node, ...], overall: tuple[Node, ...], tail: tuple[Node, ...], outputs: tuple[Node, ...]
@@ -65,22 +65,24 @@ class Program:
         self.lanes = {node: at for at, node in enumerate(sliced)}
         self.overall, self.tail, self.outputs = overall, tail, outputs
         self.lane_count = _padded(len(sliced))
-        self.width = self.lane_count + (_padded(kernel.MAXIMA + len(tail) - 2) if tail else 0)
+        self.width = self.lane_count + (_padded(MAXIMA + len(tail) - 2) if tail else 0)
         self.registers: dict[Node, int] = {}
         self.inputs: list[Node] = []
         self.instructions: list[list[int]] = []
-        self.register_count = self.lane_count
-        for node in (*sliced, *overall, *tail, *outputs):
+        self.register_count = self.width
+        for node in (*sliced, *overall, *outputs):
             self._place(node)
+        for at, node in zip([WEIGHT, SHIFT, *range(MAXIMA, self.width)], tail, strict=False):
+            self.instructions.append([OPCODES[np.positive], self.lane_count + at, *[self._place(node)] * 3])
         self.columns = list(dict.fromkeys(name for node in self.inputs for name in node.columns()))
 
     def _place(self, node: Node) -> int:
         if node not in self.registers:
-            operands = [self._place(arg) for arg in node.args] if node.op in kernel.OPCODES else []
+            operands = [self._place(arg) for arg in node.args] if node.op in OPCODES else []
             self.registers[node] = register = self.lanes.get(node, self.register_count)
             self.register_count += node not in self.lanes
             if operands:
-                self.instructions.append([kernel.OPCODES[node.op], register, *(operands * 3)[:3]])
+                self.instructions.append([OPCODES[node.op], register, *(operands * 3)[:3]])
             elif not node.is_constant:
                 self.inputs.append(node)
         return self.registers[node]
@@ -99,7 +101,7 @@ class Machine:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._registers = aligned_zeros(program.register_count, TILE)
-        self._scratch = aligned_zeros(TILE, program.lane_count)
+        self._scratch = aligned_zeros(LANES, program.width)
         self._overall = aligned_zeros(len(program.overall), LANES)
         self._outputs = np.empty((len(program.outputs), 0))
         for node, register in program.registers.items():
@@ -109,7 +111,6 @@ class Machine:
         self._instructions[:, 1:] = self._registers.ctypes.data + 8 * TILE * self._instructions[:, 1:]
         self._from, self._to = self._addresses(program.outputs), self._addresses(program.inputs)
         self._summed = np.column_stack([self._addresses(program.overall), _row_addresses(self._overall)])
-        self._tail = self._addresses(program.tail)
 
     def run(self, batch: Batch, tables: Sequence[Floats], cells: Ints) -> tuple[Floats, dict[Node, Floats]]:
         """Add the rows into their `cells` of the `tables`. Gives the overall sums, and the outputs until the next run."""
@@ -124,12 +125,11 @@ class Machine:
             np.column_stack([self._from, _row_addresses(self._outputs)]),
             self._summed,
             self._registers.ctypes.data,
-            program.lane_count,
-            self._tail,
+            8 * program.lane_count,
+            8 * program.width,
             self._scratch.ctypes.data,
             np.array([table.ctypes.data for table in tables], np.int64),
             cells,
-            8 * program.width,
         )
         with np.errstate(all="ignore"):
             return self._overall.sum(axis=1), dict(zip(program.outputs, self._outputs[:, :rows], strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offby.compiled import compiled, read_only
+from offby.compiled import hot, read_only
 from offby.engine import kernel
 from offby.engine.index import Index
 from offby.engine.keys import Blocks, Key
@@ -182,7 +182,7 @@ class Tables:
             if not fitting:
                 self._direct.append(table)
                 continue
-            cross = min(fitting, key=lambda c: (not c.tables, c.size_with(sizes, blocks) / c.size_with({}, 1)))
+            cross = min(fitting, key=lambda c: (not c.tables, c.size_with(sizes, blocks) - c.size_with({}, 1)))
             self._crosses += [] if cross.tables else [cross]
             cross.sizes, cross.blocks = cross.sizes | sizes, max(cross.blocks, blocks)
             cross.tables.append(table)
@@ -190,7 +190,7 @@ class Tables:
             cross.cells = aligned_zeros(cross.size_with({}, 1), self.width)
 
 
-@compiled
+@hot
 def _add_codes(cells: Any, codes: Any, offsets: Any) -> None:
     """A damaged file can hold a code beyond its dictionary, which must never become an address."""
     last = np.uint32(len(offsets) - 1)

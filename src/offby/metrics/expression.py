@@ -93,10 +93,14 @@ def apply(op: Any, *args: Node) -> Node:
 def additive_parts(node: Node) -> list[tuple[float, Node]]:
     """`node` as a sum of multiples, which can share their sums with other terms.
 
-    Differences stay whole: summing their two sides apart would cancel digits.
+    An error and its size both come from its two sides. Other differences stay whole, or digits would cancel.
     """
     if node == ZERO:
         return []
+    error = node.args[0] if node.op is np.absolute else node
+    if error.op is np.subtract and not any(arg.args for arg in error.args):
+        sides = Node(np.maximum, error, ZERO), Node(np.maximum, Node(np.negative, error), ZERO)
+        return [(1.0, sides[0]), (-1.0 if error is node else 1.0, sides[1])]
     if node.op is np.add and all(map(_never_negative, node.args)):
         return [part for arg in node.args for part in additive_parts(arg)]
     if node.op is np.multiply:

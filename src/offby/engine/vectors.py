@@ -1,0 +1,190 @@
+"""The kernel's vector operations, as Numba intrinsics on raw addresses.
+
+Numba's own loops would check for overlap and a ragged end on every call. These are unrolled, and LLVM lowers them
+to whatever vectors the processor has. Numba's cache watches only the calling file: touch kernel.py after an edit.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+TILE = 128  # rows in a register
+LANES = 8  # floats in a vector
+
+# A cell's tail. The actuals are summed as distances from the first that the cell saw, its SHIFT, which keeps their
+# variance exact at any offset. A row's tail has its actual at SHIFT and its weight at WEIGHT.
+SHIFT, WEIGHT, FIRST_MOMENT, SECOND_MOMENT, MAXIMA = range(5)
+
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_ZEROS, _ONES = (ir.Constant(_VECTOR, [value] * LANES) for value in (0.0, 1.0))
+
+
+def _true(b: Any, x: Any) -> Any:
+    return b.fcmp_unordered("!=", x, _ZEROS)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return lambda b, x, y, z: b.select(
+        (b.fcmp_unordered if sign == "!=" else b.fcmp_ordered)(sign, x, y), _ONES, _ZEROS
+    )
+
+
+def _extreme(sign: str) -> Callable[..., Any]:
+    """NumPy's maximum or minimum, which is NaN if either side is."""
+    return lambda b, x, y, z=None: b.select(b.or_(b.fcmp_ordered(sign, x, y), b.fcmp_unordered("uno", x, x)), x, y)
+
+
+_EMITTERS: dict[Any, Callable[..., Any]] = {
+    np.positive: lambda b, x, y, z: x,
+    np.add: lambda b, x, y, z: b.fadd(x, y),
+    np.subtract: lambda b, x, y, z: b.fsub(x, y),
+    np.multiply: lambda b, x, y, z: b.fmul(x, y),
+    np.divide: lambda b, x, y, z: b.fdiv(x, y),
+    np.negative: lambda b, x, y, z: b.fneg(x),
+    np.absolute: lambda b, x, y, z: b.select(b.fcmp_ordered("<=", x, _ZEROS), b.fsub(_ZEROS, x), x),
+    np.maximum: _extreme(">"),
+    np.minimum: _extreme("<"),
+    np.less: _comparison("<"),
+    np.less_equal: _comparison("<="),
+    np.greater: _comparison(">"),
+    np.greater_equal: _comparison(">="),
+    np.equal: _comparison("=="),
+    np.not_equal: _comparison("!="),
+    np.logical_and: lambda b, x, y, z: b.select(b.and_(_true(b, x), _true(b, y)), _ONES, _ZEROS),
+    np.logical_or: lambda b, x, y, z: b.select(b.or_(_true(b, x), _true(b, y)), _ONES, _ZEROS),
+    np.logical_not: lambda b, x, y, z: b.select(_true(b, x), _ZEROS, _ONES),
+    np.where: lambda b, x, y, z: b.select(_true(b, x), y, z),
+}
+OPCODES = {op: code for code, op in enumerate(_EMITTERS)}  # NumPy itself computes whatever is not among them
+
+
+def _integer(value: int, bits: int = 64) -> Any:
+    return ir.Constant(ir.IntType(bits), value)
+
+
+def _load(b: Any, address: Any, at: int = 0) -> Any:
+    return b.load(b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(at)]), align=8)
+
+
+def _store(b: Any, vector: Any, address: Any, at: int = 0) -> None:
+    b.store(vector, b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(at)]), align=8)
+
+
+def _pick(b: Any, x: Any, y: Any, lanes: list[int]) -> Any:
+    """Lanes of x, numbered from 0, and of y, numbered from LANES."""
+    return b.shuffle_vector(x, y, ir.Constant(ir.VectorType(ir.IntType(32), LANES), lanes))
+
+
+def _spread(b: Any, x: Any, lane: int) -> Any:
+    return _pick(b, x, x, [lane] * LANES)
+
+
+def _with(b: Any, x: Any, y: Any, *lanes: int) -> Any:
+    """x, with these lanes taken from y."""
+    return _pick(b, x, y, [at + LANES * (at in lanes) for at in range(LANES)])
+
+
+def _void(arguments: int, emit: Callable[..., None]) -> Any:
+    return types.void(*[types.int64] * arguments), lambda context, b, signature, args: emit(b, *args)
+
+
+@intrinsic
+def execute(typing: Any, opcode: Any, target: Any, x: Any, y: Any, z: Any) -> Any:
+    """One instruction on whole registers."""
+
+    def emit(b: Any, opcode: Any, target: Any, *operands: Any) -> None:
+        done = b.append_basic_block("done")
+        switch = b.switch(opcode, done)
+        for code, emitter in enumerate(_EMITTERS.values()):
+            switch.add_case(code, block := b.append_basic_block("op"))
+            b.position_at_end(block)
+            for at in range(TILE // LANES):
+                _store(b, emitter(b, *(_load(b, operand, at) for operand in operands)), target, at)
+            b.branch(done)
+        b.position_at_end(done)
+
+    return _void(5, emit)
+
+
+@intrinsic
+def transpose(typing: Any, target: Any, stride: Any, source: Any) -> Any:
+    """Eight rows of eight consecutive registers, from one vector per register to one per row."""
+
+    def emit(b: Any, target: Any, stride: Any, source: Any) -> None:
+        vectors = [_load(b, source, at * TILE // LANES) for at in range(LANES)]
+        halves = [[half + k // 2 + LANES * (k % 2) for k in range(LANES)] for half in (0, LANES // 2)]
+        for _ in range(3):
+            vectors = [_pick(b, vectors[k], vectors[k + 4], half) for k in range(4) for half in halves]
+        for row, vector in enumerate(vectors):
+            _store(b, vector, b.add(target, b.mul(stride, _integer(row))))
+
+    return _void(3, emit)
+
+
+@intrinsic
+def add_vector(typing: Any, target: Any, source: Any) -> Any:
+    return _void(2, lambda b, target, source: _store(b, b.fadd(_load(b, target), _load(b, source)), target))
+
+
+@intrinsic
+def add_register(typing: Any, target: Any, source: Any) -> Any:
+    """A whole register into one vector."""
+
+    def emit(b: Any, target: Any, source: Any) -> None:
+        vectors = [_load(b, source, at) for at in range(TILE // LANES)]
+        while len(vectors) > 1:
+            vectors = [b.fadd(x, y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)]
+        _store(b, b.fadd(_load(b, target), vectors[0]), target)
+
+    return _void(2, emit)
+
+
+@intrinsic
+def extend_tail(typing: Any, cell: Any, row: Any) -> Any:
+    """The first vector of a cell's tail, by a row of positive weight."""
+
+    def emit(b: Any, cell: Any, row: Any) -> None:
+        old, new, moments = _load(b, cell), _load(b, row), (WEIGHT, FIRST_MOMENT, SECOND_MOMENT)
+        old = b.select(_true(b, _spread(b, old, WEIGHT)), old, _with(b, new, _ZEROS, *moments))
+        distance = _spread(b, b.fsub(new, old), SHIFT)
+        terms = b.fmul(_spread(b, new, WEIGHT), _with(b, _ONES, distance, FIRST_MOMENT, SECOND_MOMENT))
+        sums = b.fadd(old, b.fmul(terms, _with(b, _ONES, distance, SECOND_MOMENT)))
+        _store(b, _with(b, _with(b, old, sums, *moments), _extreme(">")(b, old, new), *range(MAXIMA, LANES)), cell)
+
+    return _void(2, emit)
+
+
+@intrinsic
+def extend_maxima(typing: Any, cell: Any, row: Any, is_first: Any) -> Any:
+    """A later vector of a cell's tail, which holds only maxima."""
+
+    def emit(b: Any, cell: Any, row: Any, is_first: Any) -> None:
+        new = _load(b, row)
+        _store(
+            b, b.select(b.icmp_signed("!=", is_first, _integer(0)), new, _extreme(">")(b, _load(b, cell), new)), cell
+        )
+
+    return _void(3, emit)
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    def emit(b: Any, address: Any) -> None:
+        pointer, options = ir.IntType(8).as_pointer(), [_integer(each, 32) for each in (1, 3, 1)]  # write, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [pointer, *[ir.IntType(32)] * 3])
+        b.call(
+            cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [b.inttoptr(address, pointer), *options]
+        )
+
+    return _void(1, emit)
+
+
+@intrinsic
+def floats(typing: Any, address: Any) -> Any:
+    pointer = ir.DoubleType().as_pointer()
+    return types.CPointer(types.float64)(types.int64), lambda context, b, signature, args: b.inttoptr(args[0], pointer)
