@@ -27,7 +27,7 @@ class Result:
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in tables.SCHEMAS:
             raise AttributeError(f"A result has no {name}. Its tables are {', '.join(tables.SCHEMAS)}.")
-        vars(self)[name] = tables.to_pandas(self._run.tables[name])
+        vars(self)[name] = tables.to_pandas(name, self._run.tables[name])
         return vars(self)[name]
 
     def __dir__(self) -> list[str]:

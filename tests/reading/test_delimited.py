@@ -8,10 +8,10 @@ import offby
 
 FRAME = (
     sample(90)
-    .round(2)
+    .round(dict.fromkeys(["actual", "a", "b", "size"], 2))
     .assign(region=lambda f: f.region.replace("east", "Zürich, Ost"), actual=lambda f: f.actual + 990)
 )
-FRAME = FRAME.round(2).assign(open=FRAME.store > 4)
+FRAME = FRAME.round({"actual": 2}).assign(open=FRAME.store > 4)
 SETTINGS = {"prediction": ["a", "b"], "id": "id", "time": "when", "slices": ["region", "store", "size", "open"]}
 
 

@@ -62,7 +62,7 @@ def visible_runs():
 
 # Forks once per point, so that the imports are paid once. Each child is killed as it makes its nth call in offby.
 KILLER = """
-import os, sys
+import os, sys, threading
 import offby.pipeline, offby.report.sections, offby.cli
 
 def evaluate(trace):
@@ -70,6 +70,7 @@ def evaluate(trace):
         return os.waitpid(child, 0)[1]
     sys.argv = ["offby", "evaluate", "p.parquet", "--prediction", "a"]
     sys.setprofile(trace)
+    threading.setprofile(trace)
     try:
         offby.cli.main()
     finally:

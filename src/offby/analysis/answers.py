@@ -1,7 +1,9 @@
 """From the measurement to every result table and the verdict."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from offby.analysis.sums import SliceSums
 from offby.analysis.verdict import Verdict, ranking
 from offby.metrics import point
 from offby.metrics.definition import Metric, score
+
+_MANY_SLICES = 10_000  # from here on, NumPy releases the GIL for long enough that threads pay
 
 
 @dataclass(frozen=True)
@@ -56,15 +60,19 @@ def analyse(study: Study, measurement: Measurement, previous: gates.Previous) ->
     ranked, pairwise = ranking(study, overall, study.deciding), scores.pairwise_p(study, overall)
     hindsight = Hindsight(study, shapes, ranked[0][0] if ranked else None, bars, measurement.halves, measurement.again)
     hindsight.run(measured.job.blocks)
+    per_slice = {
+        "comparisons": partial(scores.comparisons_table, study, metrics, scorer, names, pairwise),
+        "metrics": partial(scores.metrics_table, study, metrics, scorer, names),
+        "findings": partial(findings.findings, study, *searcher),
+        "bias": partial(bias.bias_table, study, scorer, names),
+        "costs": partial(costs.costs_table, study, scorer.sums, names),
+    }
+    with ThreadPoolExecutor(measurement.passes.threads if len(names) > _MANY_SLICES else 1) as pool:
+        tables |= zip(per_slice, pool.map(lambda build: np.errstate(all="ignore")(build)(), per_slice.values()), strict=True)
     tables |= {
-        "metrics": scores.metrics_table(study, metrics, scorer, names),
-        "comparisons": scores.comparisons_table(study, metrics, scorer, names, pairwise),
-        "bias": bias.bias_table(study, scorer, names),
-        "costs": costs.costs_table(study, scorer.sums, names),
         "scenarios": costs.scenarios(study, scorer.sums),
         "break_evens": costs.break_evens(study, scorer.sums),
         "offsets": hindsight.offsets(),
-        "findings": findings.findings(study, *searcher),
         "gates": gates.gates(study, scorer, names, previous),
         "tails": large_errors.tails(study, overall, shapes, hindsight.without_large_errors()),
         "timeline": list(_timeline(study, timeline)) if timeline else [],

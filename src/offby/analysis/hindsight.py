@@ -128,7 +128,7 @@ class Hindsight:
         return _Fit(sorted(set(map(actuals.pooled, levels))), scored, _ALL)
 
     def _offset_fit(self, model: Model, errors: Entries) -> _Fit | None:
-        cost, fitted = self._study.costs["base"], errors.only(errors.groups[0] == 0)
+        cost, fitted = self._study.costs["base"], errors.only(errors.groups == 0)
         if not 0 < len(fitted.values) < len(errors.values):
             return None
 

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -59,8 +59,7 @@ class Usual:
 
 
 def _sizes(entries: Entries) -> Entries:
-    order = np.argsort(np.abs(entries.values))
-    return Entries(np.abs(entries.values[order]), entries.weights[order], entries.carried[order], entries.groups)
+    return replace(entries, values=np.abs(entries.values)).only(np.argsort(np.abs(entries.values), kind="stable"))
 
 
 def _lower(entries: Entries, level: float) -> float:

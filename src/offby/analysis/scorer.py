@@ -37,7 +37,8 @@ class Plan:
             self.wanted.sum(node)
         self.wanted.sum(score.outside, 0)
         self.wanted.maxima |= dict.fromkeys(score.maxima)
-        self.wanted.quantiles |= dict.fromkeys(score.quantiles)
+        for node, level in score.quantiles:
+            self.wanted.quantiles.setdefault(node, set()).add(level)
         self.wanted.variance |= score.reads_variance
 
     def interval(self, a: Score, b: Score | None = None, *, tested: bool = False, sliced: bool = True) -> None:

@@ -24,7 +24,8 @@ def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
 
 class Shapes:
     def __init__(self, study: Study, distributions: Distributions) -> None:
-        self._models, self._entries = study.models, lru_cache(maxsize=8)(distributions.entries)
+        self._models = study.models
+        self._entries = lru_cache(maxsize=8)(lambda column: next(distributions.entries(column)))
 
     def errors(self, model: Model) -> Entries:
         return self._entries(self._models.index(model))

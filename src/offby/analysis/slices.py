@@ -55,22 +55,29 @@ class SliceNames:
             return pa.table({})
         shape = len(models), len(self), len(blocks) // len(models)
         model, place, kind = (each.ravel() for each in np.indices(shape, np.int32))
-        columns = {"model": pa.array(models, pa.string()).take(model)}
-        columns |= {name: column.take(place) for name, column in self.columns.items()}
-        columns |= {inner[0]: pa.array(inner[1], pa.string()).take(kind)} if inner else {}
+        columns = {"model": _repeated(pa.array(models, pa.string()), model)}
+        columns |= {name: _repeated(column, place) for name, column in self.columns.items()}
+        columns |= {inner[0]: _repeated(pa.array(inner[1], pa.string()), kind)} if inner else {}
         for name, first in blocks[0].items():
             if isinstance(first, str):
-                columns[name] = pa.array([block[name] for block in blocks]).take(model * shape[2] + kind)
-            else:
-                stacked = np.array([block[name] for block in blocks]).reshape(shape[0], shape[2], shape[1])
-                columns[name] = to_arrow(stacked.transpose(0, 2, 1).ravel())
+                columns[name] = _repeated(pa.array([block[name] for block in blocks]), model * shape[2] + kind)
+                continue
+            woven = np.empty(shape, first.dtype)
+            for at, block in enumerate(blocks):
+                woven[at // shape[2], :, at % shape[2]] = block[name]
+            columns[name] = to_arrow(woven.ravel())
         return pa.table(columns)
+
+
+def _repeated(values: pa.Array, rows: Any) -> pa.Array:
+    """Text stays dictionary-encoded until it is stored, which halves the time for very many slices."""
+    return (values.dictionary_encode() if values.type == pa.string() else values).take(rows)
 
 
 def to_arrow(values: Any) -> pa.Array:
     """Whatever is not finite becomes null."""
     if values.dtype.kind == "f":
-        return pa.array(values + 0.0, mask=~np.isfinite(values))
+        return pa.array(np.add(values, 0.0, out=values), mask=~np.isfinite(values))  # and -0.0 becomes 0.0
     return pa.array(values, pa.string() if values.dtype == object else None)
 
 

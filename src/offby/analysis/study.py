@@ -131,7 +131,7 @@ class Study:
         for model in self.models:
             yield from (trace(cost.total, model) for cost in self.costs.values())
             for each in (score(metric, model) for metric in self.metrics):
-                yield from (*each.totals, *each.maxima, *each.quantiles, each.outside)
+                yield from (*each.totals, *each.maxima, *dict(each.quantiles), each.outside)
 
 
 def _columns(nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -1,14 +1,13 @@
 """The engine's summary laid flat: one entry per slice, slices in their natural order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from offby.engine import kernel, vectors
-from offby.engine.distribution import Entries
 from offby.engine.job import Summary
 from offby.engine.keys import Key
 from offby.engine.program import weighted_parts
@@ -23,17 +22,28 @@ class Measured:
         summary.tables.flush()
         self.summary, self.job = summary, summary.job
         self._ranks = {key: key.ranks(each.labels) for key, each in summary.tables.vocabularies.items()}
-        self._entries: dict[Node, Entries] = {}
+        self._quantiles: dict[tuple[Node, float], dict[int, Floats]] = {}
 
     def order(self, table: Table) -> Ints:
         """The table's slots in the natural order of their labels."""
         ranks = [self._ranks[key][codes] for key, codes in zip(table.grouping.keys, table.codes(), strict=True)]
         return np.lexsort(ranks[::-1]) if ranks else np.zeros(1, np.int64)
 
-    def entries(self, node: Node) -> Entries:
-        if node not in self._entries:
-            self._entries[node] = self.summary.quantiles.entries(list(self.job.wanted.quantiles).index(node))
-        return self._entries[node]
+    def quantiles(self, node: Node, level: float) -> dict[int, Floats]:
+        """Per grouping, the quantile of each slot. All the levels of a term are read off one sorting of it."""
+        if (node, level) not in self._quantiles:
+            wanted, found = self.job.wanted.quantiles, dict[tuple[Node, float], dict[int, Floats]]()
+            distributions = self.summary.quantiles.entries(list(wanted).index(node))
+            for (finest, served), entries in zip(self.job.finest.items(), distributions, strict=True):
+                for at in served:
+                    table = self.summary.tables.tables[at]
+                    regrouped = replace(
+                        entries, groups=table.slots_of(self.summary.tables.tables[finest])[entries.groups]
+                    )
+                    for each in wanted[node]:
+                        found.setdefault((node, each), {})[at] = regrouped.quantiles(each, len(table))
+            self._quantiles |= found
+        return self._quantiles[node, level]
 
     def view(self, groupings: Sequence[int]) -> "SliceSums":
         return SliceSums(self, list(groupings))
@@ -115,12 +125,8 @@ class SliceSums:
         return self._tail[vectors.MAXIMA + self._program.tail[2:].index(node)]
 
     def quantile(self, node: Node, level: float) -> Floats:
-        summary, kept = self._measured.summary, self._measured.job.with_quantiles
-        every = summary.groups(lambda at: np.arange(len(summary.tables.tables[at])))
-        values = self._measured.entries(node).quantile(level, max(each.max() for each in every) + 1)
-        return np.concatenate(
-            [values[every[kept.index(at)][order]] for at, order in zip(self.groupings, self.orders, strict=True)]
-        )
+        values = self._measured.quantiles(node, level)
+        return np.concatenate([values[at][order] for at, order in zip(self.groupings, self.orders, strict=True)])
 
     def actual_variance(self) -> Floats:
         weight = self._tail[vectors.WEIGHT]

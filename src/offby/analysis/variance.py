@@ -176,7 +176,7 @@ class AcrossSeries:
         self._slices, self._by_series = len(sums), by_series
         parents = []
         for at, (table, finer) in enumerate(zip(sums.tables, by_series.tables, strict=True)):
-            parents.append(sums.places(at)[table.slots(finer.codes()[:-1], len(finer))[by_series.orders[at]]])
+            parents.append(sums.places(at)[table.slots_of(finer)[by_series.orders[at]]])
         self._parents: Ints = np.concatenate(parents)
         self._weighed = by_series.total(ONE) > 0
 

@@ -1,6 +1,6 @@
 """One pass over the rows: what it is to find out, and the summary that it leaves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from offby.engine.keys import Blocks, Key
 from offby.engine.largest import Keep, Largest
 from offby.engine.program import Machine, Program, Wanted
 from offby.engine.tables import Grouping, Tables
-from offby.metrics.expression import ONE, Floats, Ints, Node
+from offby.metrics.expression import ONE, Floats, Node
 from offby.reading.batch import Batch
 
 
@@ -32,6 +32,15 @@ class Job:
         shapes = (node for pair in self.shapes for node in pair)
         by_row = [*self.wanted.quantiles, *shapes, *(self.keep.errors if self.keep else ())]
         return self.wanted.program([node for node in by_row if not isinstance(node.op, str)])
+
+    @cached_property
+    def finest(self) -> dict[int, list[int]]:
+        """The groupings whose distributions are kept, each with those that are read off it: itself and coarser ones."""
+        served: dict[int, list[int]] = {}
+        for at in sorted(self.with_quantiles, key=lambda at: -len(self.groupings[at].keys)):
+            finer = (each for each in served if set(self.groupings[at].keys) <= set(self.groupings[each].keys))
+            served.setdefault(next(finer, at), []).append(at)
+        return served
 
     @property
     def columns(self) -> list[str]:
@@ -53,7 +62,7 @@ class Summary:
         self.job = job
         self.tables = Tables(job.groupings, job.blocks, job.program)
         self.overall = np.zeros(len(job.program.overall))
-        self.quantiles = Distributions(len(job.wanted.quantiles), job.rows)
+        self.quantiles = Distributions(len(job.wanted.quantiles), job.rows, len(job.finest))
         self.shapes = Distributions(len(job.shapes), job.rows, carries=True)
         self.largest = Largest(job.keep) if job.keep else None
         self._machine: Machine | None = None
@@ -74,11 +83,11 @@ class Summary:
 
         weights = None if job.wanted.weight == ONE else batch.numbers(job.wanted.weight.op)
         if job.wanted.quantiles:
-            groups = self.groups(lambda at: self.tables.slots(batch, self.tables.tables[at]))
-            self.quantiles.add(values(job.wanted.quantiles), [], weights, np.array(groups, np.int32))
+            groups = [self.tables.slots(batch, self.tables.tables[at]) for at in job.finest]
+            self.quantiles.add(values(job.wanted.quantiles), [], weights, groups)
         if job.shapes and job.halves:
             terms, carried = zip(*job.shapes, strict=True)
-            self.shapes.add(values(terms), values(carried), weights, job.halves.encode(batch)[0][np.newaxis])
+            self.shapes.add(values(terms), values(carried), weights, [job.halves.encode(batch)[0]])
         if self.largest:
             self.largest.add(batch, values(self.largest.keep.errors), weights)
 
@@ -86,16 +95,7 @@ class Summary:
         moves = self.tables.merge(other.tables)
         with np.errstate(all="ignore"):
             self.overall += other.overall
-        if self.job.wanted.quantiles:
-            theirs = np.concatenate(self.groups(lambda at: np.arange(len(moves[at]))))
-            renumber = np.zeros(theirs.max() + 1, np.int32)
-            renumber[theirs] = np.concatenate(self.groups(moves.__getitem__))
-            self.quantiles.merge(other.quantiles, renumber)
-        self.shapes.merge(other.shapes)
+        self.quantiles.merge(other.quantiles, [moves[at] for at in self.job.finest])
+        self.shapes.merge(other.shapes, [np.arange(2, dtype=np.int32)])
         if self.largest and other.largest:
             self.largest.merge(other.largest)
-
-    def groups(self, slots: Callable[[int], Ints]) -> list[Ints]:
-        """Slots of the groupings with quantiles, numbered so that no two groupings share a number."""
-        count = len(self.job.with_quantiles)
-        return [slots(at) * count + place for place, at in enumerate(self.job.with_quantiles)]

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from offby.metrics.expression import Ints
 from offby.reading.batch import Batch
 from offby.reading.hashing import hash_rows
-from offby.reading.values import encode, to_text, truths
+from offby.reading.values import encode, to_text, truths, used
 from offby.words import natural_key
 
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
@@ -45,8 +45,7 @@ class Key:
         return batch.once(self, lambda: self._encode(batch))
 
     def observed(self, batch: Batch) -> pa.Array:
-        codes, labels = self.encode(batch)
-        return labels.filter(np.bincount(codes, minlength=len(labels)) > 0).unique()
+        return used(*self.encode(batch)).unique()
 
     def ranks(self, labels: pa.Array) -> Ints:
         """The place of each distinct label in its natural order, null last."""
@@ -107,10 +106,23 @@ class Periods(Key):
 
     by: str
 
+    def observed(self, batch: Batch) -> pa.Array:
+        codes, moments = self._ticks(batch)
+        return self._periods(batch.once((self.column, id(codes)), lambda: used(codes, moments)))[1].unique()
+
     def _encode(self, batch: Batch) -> tuple[Ints, pa.Array]:
-        # Every zone is a whole number of quarter hours from UTC, so only distinct quarters need converting.
-        seconds = {"second": 1, "minute": 60}.get(self.by, 900)
-        codes, moments = batch.once((self.column, seconds), lambda: _ticks(batch.times(self.column), seconds))
+        codes, moments = self._ticks(batch)
+        periods, labels = self._periods(moments)
+        return periods.take(codes), labels
+
+    def _ticks(self, batch: Batch) -> tuple[Ints, pa.Array]:
+        """Every zone is a whole number of quarter hours from UTC, so only distinct quarters need converting."""
+        times = batch.times(self.column)
+        whole_days = times.type.tz in (None, "UTC") and not self.by.startswith("hour")
+        seconds = {"second": 1, "minute": 60}.get(self.by, 86_400 if whole_days else 900)
+        return batch.once((self.column, seconds), lambda: _ticks(times, seconds))
+
+    def _periods(self, moments: pa.Array) -> tuple[Ints, pa.Array]:
         local = pc.local_timestamp(moments)
         if self.by in ("second", "minute", "hour"):
             instants = np.asarray(moments.cast(local.type))
@@ -119,7 +131,7 @@ class Periods(Key):
         else:
             starts = pc.floor_temporal(local, unit="hour" if self.by == "hour_of_day" else "day")
         periods, distinct = encode(starts)
-        return periods[codes], self._labels(distinct)
+        return periods, self._labels(distinct)
 
     def _labels(self, starts: pa.Array) -> pa.Array:
         if self.by == "weekday":
@@ -170,11 +182,11 @@ class Blocks:
         codes, labels = self.key.encode(batch)
         if self.labels is None:
             return _groups([labels], self.count)[codes]
-        return np.asarray(pc.index_in(labels, self._known).fill_null(0))[codes]
+        return np.asarray(pc.index_in(labels, self._known).fill_null(0)).take(codes)
 
 
 def _groups(columns: list[Any], count: int) -> Ints:
-    return (hash_rows(columns) >> np.uint64(65 - count.bit_length())).astype(np.int32)
+    return hash_rows(columns).view(np.int32)[::2] & (count - 1)
 
 
 @dataclass(frozen=True)

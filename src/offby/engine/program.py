@@ -36,7 +36,7 @@ class Wanted:
     sliced: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # the first lane counts the rows
     overall: dict[Node, None] = field(default_factory=dict)
     maxima: dict[Node, None] = field(default_factory=dict)
-    quantiles: dict[Node, None] = field(default_factory=dict)
+    quantiles: dict[Node, set[float]] = field(default_factory=dict)  # with their levels
     variance: bool = False
 
     def sum(self, node: Node, power: int | None = 1, *, sliced: bool = True) -> None:

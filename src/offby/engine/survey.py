@@ -70,14 +70,14 @@ class _Spread:
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self.column)
-        self.distribution.add([values - self.least], [], None, np.zeros((1, len(values)), np.int32))
+        self.distribution.add([values - self.least], [], None, [np.zeros(len(values), np.int32)])
 
     def merge(self, other: "_Spread") -> None:
-        self.distribution.merge(other.distribution)
+        self.distribution.merge(other.distribution, [np.zeros(1, np.int32)])
 
     def edges(self, bins: int, whole: bool) -> tuple[float, ...]:
         """Edges that share the rows evenly, each rounded as far as its distance from its neighbours allows."""
-        entries = self.distribution.entries(0)
+        [entries] = self.distribution.entries(0)
         entries = entries.only(np.isfinite(entries.values))
         marks = np.unique([self.least + entries.pooled(at / bins) for at in range(bins + 1)])
         inner = marks[1:-1] if len(marks) > 2 else marks[1:]

@@ -18,7 +18,7 @@ from offby.reading.batch import Batch
 from offby.reading.values import Vocabulary
 from offby.words import listing
 
-CELL_BUDGET = 65_536  # per slicing; past it, neighbouring blocks are joined
+CELL_BUDGET = 32_768  # per slicing; past it, neighbouring blocks are joined
 FEWEST_BLOCKS = 8
 CROSS_CELLS = 4096
 
@@ -59,6 +59,11 @@ class Table:
             )
         self._make_room()
         return slots
+
+    def slots_of(self, finer: "Table") -> Ints:
+        """The slice here of each slice of a table that has all these keys."""
+        codes = dict(zip(finer.grouping.keys, finer.codes(), strict=True))
+        return self.slots([codes[key] for key in self.grouping.keys], len(finer))
 
     def cells_of(self, slots: Ints, blocks: Ints | None) -> Ints:
         return slots if blocks is None or self.blocks == 1 else slots * self.blocks + (blocks >> self.shift)
@@ -135,7 +140,7 @@ class Tables:
 
         def codes(key: Key) -> Ints:
             own, labels = key.encode(batch)
-            return batch.once(("codes", key), lambda: self.vocabularies[key].numbers(labels).take(own))
+            return batch.once(("codes", key), lambda: self.vocabularies[key].numbers(labels).take(own, mode="clip"))
 
         return batch.once(table, lambda: table.slots([codes(key) for key in table.grouping.keys], len(batch)))
 

@@ -135,7 +135,7 @@ class Score:
     model: Model
     totals: list[Node] = field(default_factory=list)
     maxima: list[Node] = field(default_factory=list)
-    quantiles: list[Node] = field(default_factory=list)
+    quantiles: list[tuple[Node, float]] = field(default_factory=list)
     reads_variance: bool = False
     outside: Node = ZERO  # 1 on the rows outside the metric's domain
     absent: str | None = None  # why the model cannot have this metric at all
@@ -165,14 +165,14 @@ class _Recorder:
         return self._note(self.score.maxima, node)
 
     def quantile(self, node: Node, level: float) -> Floats:
-        return self._note(self.score.quantiles, node)
+        return self._note(self.score.quantiles, (node, level))
 
     def actual_variance(self) -> Floats:
         self.score.reads_variance = True
         return np.ones(1)
 
     @staticmethod
-    def _note(nodes: list[Node], node: Node) -> Floats:
+    def _note(nodes: list[Any], node: Any) -> Floats:
         if node not in nodes:
             nodes.append(node)
         return np.ones(1)

@@ -22,14 +22,14 @@ def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
 
 def _words(column: Any) -> NDArray[Any]:
     if isinstance(column, np.ndarray):
-        return column + 0.0  # -0.0 and 0.0 are one key
+        return column
     if pa.types.is_string(column.type):
         column = column.fill_null("\0") if column.null_count else column
         _, offsets, text = column.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
         return _hash_text(read_only(bounds), read_only(np.frombuffer(text or b"", np.uint8)))
     if pa.types.is_floating(column.type):
-        return _words(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        return column.cast(pa.float64()).to_numpy(zero_copy_only=False) + 0.0  # -0.0 and 0.0 are one key
     column = column.cast(pa.int32()) if pa.types.is_date32(column.type) else column
     column = column.cast(pa.int64(), safe=False)
     return (column.fill_null(-(2**63)) if column.null_count else column).to_numpy()

@@ -21,9 +21,9 @@ from offby.metrics.expression import Ints, Truths
 from offby.reading import sheets
 from offby.reading.batch import Batch, Layout, Origin
 from offby.reading.problems import Fault, Problems, no_key, not_a_number, not_a_time, repeated_id
-from offby.reading.sorting import sorted_batches
+from offby.reading.sorting import read_ahead, sorted_batches
 from offby.reading.source import Needs, Source
-from offby.reading.values import Vocabulary, common_type, encode, is_text, to_text, truths
+from offby.reading.values import Vocabulary, common_type, encode, is_text, to_text, truths, used
 from offby.storage import Place
 from offby.words import listing
 
@@ -42,8 +42,7 @@ class Feed:
 def model_names(source: Source, column: str) -> list[str]:
     names: set[str | None] = set()
     for batch in source.batches([column]):
-        codes, values = encode(batch.column(column))
-        names.update(to_text(values.filter(np.bincount(codes, minlength=len(values)) > 0)).to_pylist())
+        names.update(to_text(used(*encode(batch.column(column)))).to_pylist())
         if len(names) > MAX_MODELS:
             raise InputRefused(f'Refused {source.label}: "{column}" names more than {MAX_MODELS} models, the limit.')
     return sorted(name for name in names if name is not None)
@@ -80,7 +79,7 @@ class Matcher:
         schema = pa.schema([*fields, ("side", pa.int8()), *((name, pa.float64()) for name in self.own)])
         batches = (self._long(feed, batch, schema) for feed in self.feeds for batch in self._batches(feed))
         ordered = sorted_batches(schema, batches, range(len(self.id_columns)), scratch, threads)
-        files = self._stage((self._wide(*each, label) for each in self._whole_ids(ordered)), scratch)
+        files = self._stage((self._wide(*each, label) for each in self._whole_ids(read_ahead(ordered))), scratch)
         self.problems.refuse(sum(feed.source.rows for feed in self.feeds))
         if not files:
             raise InputRefused(f"Refused {label}: there are no rows with a prediction.")

@@ -28,7 +28,7 @@ class Piece(Protocol):
     @property
     def rows(self) -> int: ...
     def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        """Batches of up to `rows` rows. The `repetitive` columns are best left dictionary-encoded."""
+        """Batches of about `rows` rows. The `repetitive` columns are best left dictionary-encoded."""
 
 
 class Sheet(Protocol):
@@ -111,6 +111,8 @@ class _RowGroups:
         sheet, at = self.sheet, self.first_row
         stored = [name for name in columns if name not in sheet.constants and name not in sheet.ranges]
         encoded = [name for name in repetitive if name in stored]
+        if self.rows > rows and self._has_large_dictionary(encoded):
+            rows *= 4  # each batch comes with a new copy of the dictionary
         with (
             reading(sheet.label, _ADVICE),
             _open(sheet.place, metadata=sheet.metadata, read_dictionary=encoded) as file,
@@ -120,6 +122,11 @@ class _RowGroups:
                 at += batch.num_rows
         if at != self.first_row + self.rows:
             raise InputRefused(f"Refused {sheet.label}: it holds fewer rows than its footer says. {_ADVICE}")
+
+    def _has_large_dictionary(self, columns: Sequence[str]) -> bool:
+        group = self.sheet.metadata.row_group(self.groups[0])
+        chunks = (chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema in columns)
+        return any(c.has_dictionary_page and c.data_page_offset - c.dictionary_page_offset > 100_000 for c in chunks)
 
     def _column(self, batch: pa.RecordBatch, name: str, at: int) -> pa.Array:
         if name in self.sheet.ranges:

@@ -1,6 +1,7 @@
 """Sorting more rows than fit in memory, which DuckDB does by spilling to disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,15 @@ def sorted_batches(
         raise OffbyError(f"Could not sort the rows in {scratch} (TMPDIR moves it): {error}") from None
     if stream.failure:
         raise stream.failure
+
+
+def read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Fetch each batch on another thread while the one before it is being used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 def _portable(kind: pa.DataType) -> pa.DataType:

@@ -57,7 +57,8 @@ class Part:
 
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         """Small files are joined, since much of the work costs the same for a batch of any size."""
-        wanted, size = self.layout.stored(columns), sheet_module.BATCH_ROWS
+        wanted = self.layout.stored(columns)
+        size = sheet_module.BATCH_ROWS // (1 + len(wanted) // 16)  # so that many models take no more memory
         held, origins = list[pa.RecordBatch](), list[Origin]()
         for piece, label, spelled in self.pieces:
             names, at = {name: spelled[name] for name in wanted}, piece.first_row

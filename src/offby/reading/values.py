@@ -134,6 +134,13 @@ def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
     return codes.to_numpy(), values
 
 
+def used(codes: Ints, values: pa.Array) -> pa.Array:
+    """The values that some code stands for."""
+    present = np.zeros(len(values), bool)
+    present[codes] = True
+    return values.filter(present)
+
+
 class Vocabulary:
     """Gives each label a number that stays the same from batch to batch."""
 

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -79,10 +80,16 @@ def _write_files(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
     """Object storage has no rename, so the files that readers look for come last."""
     for name, text in pages.items():
         (folder / name).write(text.encode())
-    for name in sorted(run.tables, key=lambda name: name == "metrics"):
-        table = run.tables[name]
-        repetitive = [field.name for field in table.schema if field.type == pa.string()]
-        pq.write_table(table, (folder / f"{name}.parquet").path, filesystem=folder.fs, use_dictionary=repetitive)
+
+    def write(name: str) -> None:
+        text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
+        options = {"use_dictionary": [*text, "n", "slice_values.list.element"], "write_statistics": False, "store_schema": False}
+        pq.write_table(run.tables[name], (folder / f"{name}.parquet").path, filesystem=folder.fs, **options)
+
+    held_back = [] if folder.local else ["metrics"]
+    with ThreadPoolExecutor(4) as pool:
+        for names in ([name for name in run.tables if name not in held_back], held_back):
+            list(pool.map(write, names))
     (folder / RECORD).write(as_json(run.record).encode())
 
 

@@ -68,26 +68,31 @@ SCHEMAS = {
 
 
 def conformed(name: str, content: pa.Table | Sequence[Mapping[str, Any]], run_id: str) -> pa.Table:
-    """An Arrow table or a list of rows as the table `name`. Whatever is not finite becomes null."""
+    """An Arrow table or a list of rows as the table `name`. Whatever is not finite becomes null.
+
+    Text may be dictionary-encoded in memory. It is plain text once stored, or in pandas.
+    """
     schema, rows = SCHEMAS[name], len(content)
     if not rows:
         return schema.empty_table()
 
     def column(field: pa.Field) -> pa.Array:
         if isinstance(content, pa.Table):
-            return content[field.name].cast(field.type)
+            given = content[field.name]
+            return given if pa.types.is_dictionary(given.type) else given.cast(field.type)
         values = [row.get(field.name) for row in content]
         if field.type != pa.float64():
             return pa.array(values, field.type)
         numbers = np.array(values, np.float64)
         return pa.array(numbers + 0.0, mask=~np.isfinite(numbers))
 
-    return pa.Table.from_arrays([pa.repeat(run_id, rows), *map(column, list(schema)[1:])], schema=schema)
+    columns = [pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), [run_id]), *map(column, list(schema)[1:])]
+    return pa.table(columns, pa.schema(f.with_type(each.type) for f, each in zip(schema, columns, strict=True)))
 
 
-def to_pandas(table: pa.Table) -> pd.DataFrame:
+def to_pandas(name: str, table: pa.Table) -> pd.DataFrame:
     """Columns that may be null keep their type, whether or not this run has a null in them."""
-    frame = table.to_pandas()
+    frame = table.cast(SCHEMAS[name]).to_pandas()
     for field in table.schema:
         if field.nullable and field.type in (pa.bool_(), pa.int64()):
             frame[field.name] = frame[field.name].astype("boolean" if field.type == pa.bool_() else "Int64")
