@@ -4,9 +4,9 @@ import statistics
 import timeit
 
 import numpy as np
-from make import MODELS, part
 
 import offby
+from make import MODELS, part
 
 frame = part(0, 1000, np.random.default_rng(0), "plain").to_pandas()
 calls = {

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import DATA, cli, sample, write, write_config
 
 import offby
+from helpers import DATA, cli, sample, write, write_config
 
 
 @pytest.mark.parametrize("names", [("actual", "prediction"), ("y_true", "y_pred")])
@@ -112,3 +112,11 @@ def test_init_asks_between_candidates():
     assert "actual or target" in outcome.err
     assert cli("init", "p.csv", "--actual", "actual", "--prediction", "a").code == 0
     assert cli("evaluate", "-c", "offby.yaml").code == 0
+
+
+def test_a_long_file_is_never_pooled_by_convention():
+    long = write("p.parquet", sample().melt(["id", "actual", "when"], ["a", "b"], "model", "prediction"))
+    assert "--model model" in cli("evaluate", long).err
+    assert "(--time)" in cli("validate", long, "--prediction", "prediction").out
+    record = json.loads(cli("evaluate", long, "--model", "model", "--id", "id", "--time", "when", "--json").out)
+    assert (record["models"], record["intervals"]["method"]) == (["a", "b"], "time")

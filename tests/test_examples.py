@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CONFIGS, DATA, cli, row, value
 from pytest import approx
 from sklearn import metrics as sk
 
 import offby
+from helpers import CONFIGS, DATA, cli, row, value
 
 
 def evaluate(name, **settings):

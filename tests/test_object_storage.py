@@ -8,10 +8,10 @@ import httpx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same_tables, cli, eventually, free_port, sample
 from pyarrow.fs import FileSelector, S3FileSystem
 
 import offby
+from helpers import assert_same_tables, cli, eventually, free_port, sample
 from offby.config.settings import Config
 from offby.reading.listing import list_files
 from offby.storage import redact

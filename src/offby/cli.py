@@ -1,6 +1,7 @@
 """The command line. Whatever is slow to import is imported by the command that needs it."""
 
 import gc
+import io
 import os
 import sys
 import time
@@ -51,6 +52,9 @@ Models = Annotated[
 Slices = Annotated[
     list[str] | None, _option("--slice", metavar="COLUMN", help="Also score per value of this; repeatable.")
 ]
+Ids = Annotated[list[str] | None, _option("--id", metavar="COLUMN", help="What tells rows apart; repeatable.")]
+Time = Annotated[str | None, _option("--time", metavar="COLUMN", help="When each row happened, for honest intervals.")]
+Long = Annotated[str | None, _option("--model", metavar="COLUMN", help="In a long file, what names the model.")]
 Out = Annotated[str | None, _option("--out", metavar="DIR", help="Where run folders go (default: results).")]
 Labels = Annotated[list[str] | None, _option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
 Threads = Annotated[int | None, _option("--threads", metavar="N", help="The cores to use (default: all).")]
@@ -90,6 +94,9 @@ def _scoring_command(name: str, help: str) -> None:
         actual: Actual = None,
         prediction: Models = None,
         slices: Slices = None,
+        ids: Ids = None,
+        when: Time = None,
+        model: Long = None,
         out: Out = None,
         label: Labels = None,
         no_report: NoReport = False,
@@ -101,9 +108,8 @@ def _scoring_command(name: str, help: str) -> None:
         ] = False,
     ) -> None:
         more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
-        settings = _settings(
-            config, predictions, actual=actual, prediction=prediction, slices=slices, dask=dask, **more
-        )
+        roles = {"actual": actual, "prediction": prediction, "id": ids, "time": when, "model": model}
+        settings = _settings(config, predictions, slices=slices, dask=dask, **roles, **more)
         with _progress() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
             run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
         _show(run, remark, as_json)
@@ -341,6 +347,8 @@ def _say(*lines: str) -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # offby does no linear algebra, and idle BLAS threads spin
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not fail a finished run
     try:
         app()
     except OffbyError as error:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    """A value to about `digits` significant digits, with no exponent in the everyday range."""
+def number(value: float | None, digits: int = 4, trim: bool = True) -> str:
+    """A value to about `digits` significant digits, with no exponent in the everyday range. Tables keep their zeros."""
     if value is None or not math.isfinite(value):
         return "–"
     if value == 0:
@@ -16,11 +16,11 @@ def number(value: float | None, digits: int = 4) -> str:
     if not 1e-5 <= abs(value) < 1e15:
         return f"{value:.{digits}g}"
     text = f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
-    return text.rstrip("0").rstrip(".") if "." in text else text
+    return text.rstrip("0").rstrip(".") if trim and "." in text else text
 
 
-def percent(share: float | None) -> str:
-    return "–" if share is None or not math.isfinite(share) else f"{share:,.1%}"
+def percent(share: float | None, decimals: int = 1) -> str:
+    return "–" if share is None or not math.isfinite(share) else f"{share:,.{decimals}%}"
 
 
 def amount(value: float, unit: str | None, digits: int = 3) -> str:
@@ -34,7 +34,7 @@ def count(n: float, noun: str) -> str:
 def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
     """`a, b and c`, cut after `most` items."""
     names = [str(item) for item in items]
-    if len(names) > most:
+    if len(names) > most + 1:
         names = [*names[:most], f"{len(names) - most:,} more"]
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
@@ -59,16 +59,18 @@ def statistic(level: float | None) -> str:
 
 def metric_title(name: str) -> str:
     """A metric's name as a sentence spells it."""
+    if inner := re.fullmatch(r"(per_series|skill)\((.*)\)", name):
+        return f"{metric_title(inner[2])} {inner[1].replace('_', ' ')}"
     short = r"\b(mae|r?mse|[wm]ape|smape|mase|rmsse|rmsle)\b"
     return re.sub(r"\br2\b", "R²", re.sub(short, lambda found: found[0].upper(), name)).replace("SMAPE", "sMAPE")
 
 
-def metric_value(value: float | None, kind: str, unit: str | None = None, digits: int = 4) -> str:
+def metric_value(value: float | None, kind: str, unit: str | None = None, digits: int = 4, trim: bool = True) -> str:
     """A value of a metric whose `Unit` is `kind`."""
     if kind == "share":
-        return percent(value)
+        return percent(value, 1 if trim else 2)
     suffix = {"target": f" {unit}", "squared": f" {unit}²"}.get(kind, "") if unit and value is not None else ""
-    return number(value, digits) + suffix
+    return number(value, digits, trim) + suffix
 
 
 def round_step(span: float, most: int) -> float:

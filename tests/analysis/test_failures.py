@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import simulate
-from helpers import CONFIGS, row, sample, with_errors
 from pytest import approx
 
 import offby
+import simulate
+from helpers import CONFIGS, row, sample, with_errors
 
 
 @pytest.mark.parametrize("kind", ["normal", "flights"])

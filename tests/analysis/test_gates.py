@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, row, write, write_config
 from pytest import approx
 
 import offby
+from helpers import cli, row, write, write_config
 
 NOISE = np.random.default_rng(0).normal(size=(3, 400))
 NOISE = (NOISE - NOISE.mean(axis=1, keepdims=True)) / np.abs(NOISE).mean(axis=1, keepdims=True)

@@ -1,14 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-import simulate
 import statsmodels.api as sm
-from helpers import row, sample, with_errors
 from pytest import approx
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import offby
+import simulate
+from helpers import row, sample, with_errors
 
 
 def ends(found):

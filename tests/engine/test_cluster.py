@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import LocalCluster
-from helpers import assert_same_tables, cli, sample, write
 
 import offby
+from helpers import assert_same_tables, cli, sample, write
 
 SETTINGS = {"prediction": ["a", "b"], "id": "id", "time": "when", "slices": ["region", "size"], "cost": {"under": 3}}
 

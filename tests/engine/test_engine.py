@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_tables, row, sample, value, with_errors, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 import offby
+from helpers import assert_same_tables, row, sample, value, with_errors, write
 from offby.engine import vectors
 from offby.engine.program import Machine, Wanted
 from offby.metrics.expression import Node
@@ -78,7 +78,8 @@ def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
     """A file in the place of __pycache__ stops root too, which permissions would not."""
     package = shutil.copytree(Path(offby.__file__).parent, "site/offby", ignore=shutil.ignore_patterns("__pycache__"))
     Path(package, "engine/__pycache__").touch()
-    code = "import numpy, offby.engine.index as m; m.Index().slots(numpy.arange(3)); print(len(m._look_up.stats.cache_hits))"
+    code = "import numpy, offby.engine.index as m; m.Index().slots(numpy.arange(3)); "
+    code += "print(len(m._look_up.stats.cache_hits))"
     environment = os.environ | {"PYTHONPATH": "site", "XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
     hits = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]
     assert hits == ["0\n", "1\n"]

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import row, sample
 from pytest import approx
 
 import offby
+from helpers import row, sample
 
 ROWS = pd.DataFrame(
     {"actual": [10.0, 10, 30, 5], "prediction": [14.0, 7, 18, 40], "rate": [1.0, 2, 3, 4], "room": [99.0, 99, 20, 25]}

@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, row, sample, value, write, write_config
 from pytest import approx
 from sklearn import metrics as sk
 
 import offby
+from helpers import cli, row, sample, value, write, write_config
 from offby.engine.program import Program
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import sample, value, write
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from sklearn import metrics as sk
 
 import offby
+from helpers import sample, value, write
 from offby.metrics import catalogue
 
 ARGUMENTS = {

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from helpers import OFFBY, ROOT, cli, eventually, free_port, process, sample, write, write_config
 
 import offby
+from helpers import OFFBY, ROOT, cli, eventually, free_port, process, sample, write, write_config
 
 COLUMNS = {"predictions": "a"}
 

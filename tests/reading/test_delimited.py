@@ -2,9 +2,9 @@ import gzip
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_tables, counts, sample, value
 
 import offby
+from helpers import assert_same_tables, counts, sample, value
 
 FRAME = (
     sample(90)
@@ -96,3 +96,14 @@ def test_a_setting_settles_what_is_ambiguous():
     assert counts(evaluate(dates, slices=monthly, time_format="%d/%m/%Y")) == [("2024-02", 1)]
     with pytest.raises(offby.InputRefused, match='"2024-02-30" at row 1'):
         evaluate("actual,prediction,t\n1,2,2024-02-30\n", slices=monthly)
+
+
+def test_a_total_row_is_never_scored():
+    with pytest.raises(offby.InputRefused, match='last row says "Total"'):
+        evaluate("shop,actual,prediction\na,1,2\nb,2,2\nTotal,3,4\n")
+
+
+def test_values_that_look_alike_stay_apart_with_a_warning():
+    result = evaluate("shop,actual,prediction\nwest,1,2\nWEST,2,2\neast,3,4\n", slices=["shop"])
+    assert len(counts(result)) == 3
+    assert list(result.checks.query("check == 'similar_values'").examples) == [["WEST", "west"]]

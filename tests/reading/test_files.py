@@ -6,9 +6,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import assert_same_tables, cli, counts, sample, value, write
 
 import offby
+from helpers import assert_same_tables, cli, counts, sample, value, write
 from offby import pipeline
 
 TWO = {"actual": [1.0, 2.0], "prediction": [2.0, 4.0]}

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import counts, process, sample, value, write, write_config
 
 import offby
+from helpers import counts, process, sample, value, write, write_config
 
 
 def table(**columns):
@@ -113,7 +113,7 @@ def test_int96_and_the_year_9999():
 
 @pytest.mark.parametrize(
     ("by", "label"),
-    [("week", "2025-W01"), ("quarter", "2024-Q4"), ("year", "2024"), ("weekday", "Monday"), ("hour_of_day", "23")],
+    [("week", "2025-W01"), ("quarter", "2024-Q4"), ("year", "2024"), ("weekday", "Monday"), ("hour_of_day", "23:00")],
 )
 def test_period_labels(by, label):
     times = pa.array(pd.to_datetime(["2024-12-30 23:50"]).tz_localize("Asia/Kathmandu"))

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_tables, row, sample, value, write
 from pytest import approx
 
 import offby
+from helpers import assert_same_tables, row, sample, value, write
 
 WIDE = sample(1500).assign(
     region=lambda f: f.region.where(f.id % 50 > 0), when=lambda f: f.when.dt.tz_localize("Asia/Tokyo")
@@ -23,7 +23,7 @@ LAYOUTS = {
     "long": lambda: {"predictions": write("long.parquet", LONG, row_group_size=400), "model": "model"},
     "long frame": lambda: {"predictions": LONG, "model": "model"},
     "partitioned by model": lambda: {
-        "predictions": [write(f"in/model={model}/p.parquet", of(model)) for model in "ab"][0].parent.parent,
+        "predictions": [write(f"in/model={model}/p.parquet", of(model)).parent for model in "ab"],
         "model": "model",
     },
     "a file per model": lambda: {"predictions": {model: write(f"{model}.parquet", of(model)) for model in "ab"}},

@@ -3,10 +3,10 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import cli, row, value, write, write_config
 from pytest import approx
 
 import offby
+from helpers import cli, row, value, write, write_config
 
 
 def evaluate(actual, prediction, **more):

@@ -7,11 +7,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import CONFIGS, cli, sample, write, write_config
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 import offby
+from helpers import CONFIGS, cli, sample, write, write_config
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "a|b", "$x$", "[red]*x*_y_ \x1b[2J"]
 

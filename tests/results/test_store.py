@@ -9,9 +9,9 @@ import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from helpers import CONFIGS, ROOT, assert_same_tables, cli, sample, value, write, write_config
 
 import offby
+from helpers import CONFIGS, ROOT, assert_same_tables, cli, sample, value, write, write_config
 from offby.results.tables import SCHEMAS
 
 
@@ -84,7 +84,7 @@ def dying_at(function, nth):
             os.kill(os.getpid(), 9)
     return trace
 
-points = [(name, 1) for name in ("locate", "measure", "analyse", "assemble", "write_run", "_write_files", "as_json", "rename")]
+points = [(name, 1) for name in "locate measure analyse assemble write_run _write_files as_json rename".split()]
 points += [("write_table", nth) for nth in range(1, 19, 2)] + [("fsync", nth) for nth in (1, 9, 19)]
 print(*(evaluate(dying_at(*point)) for point in points))
 """

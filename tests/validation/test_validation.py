@@ -4,9 +4,9 @@ import os
 import numpy as np
 import pandera.pandas as pandera
 import pytest
-from helpers import cli, process, sample, write, write_config
 
 import offby
+from helpers import cli, process, sample, write, write_config
 from offby.validation import ids
 
 IDS = {

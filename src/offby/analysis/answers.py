@@ -68,7 +68,9 @@ def analyse(study: Study, measurement: Measurement, previous: gates.Previous) ->
         "costs": partial(costs.costs_table, study, scorer.sums, names),
     }
     with ThreadPoolExecutor(measurement.passes.threads if len(names) > _MANY_SLICES else 1) as pool:
-        tables |= zip(per_slice, pool.map(lambda build: np.errstate(all="ignore")(build)(), per_slice.values()), strict=True)
+        tables |= zip(
+            per_slice, pool.map(lambda build: np.errstate(all="ignore")(build)(), per_slice.values()), strict=True
+        )
     tables |= {
         "scenarios": costs.scenarios(study, scorer.sums),
         "break_evens": costs.break_evens(study, scorer.sums),

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow.compute as pc
+
 from offby.analysis.scorer import Plan
 from offby.analysis.shapes import Shapes, mean_size
 from offby.analysis.study import Study
 from offby.analysis.sums import SliceSums
+from offby.engine.keys import Values
 from offby.metrics import point, quantiles
 from offby.metrics.expression import ONE
 from offby.metrics.rows import Model, trace
@@ -50,6 +53,12 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
             yield _row("rule_max_missing", "info", f"{share} with {fault.what}.", fault.column, tally.rows, tally.shown)
             continue
         yield _row(check, "warning", message, fault.column, tally.rows, tally.shown)
+    if times := dataset.times_not_used():
+        message = (
+            f"The intervals treat rows as independent, though the input has times in {listing(times, 3)}. If errors "
+            "run in streaks they are too narrow: set `columns.time` (--time), or else `intervals: {independent: true}`."
+        )
+        yield _row("dependence", "warning", message, times[0])
     if dataset.unpredicted:
         message = f"{count(dataset.unpredicted, 'outcome')} that no model predicted, excluded."
         yield _row("unmatched_outcome", "warning", message, screen.actual, dataset.unpredicted)
@@ -73,8 +82,26 @@ def of_predictions(study: Study, sums: SliceSums, shapes: Shapes) -> Iterator[Ro
     if weightless := sums.n[0] - sums.overall(ONE, 0):
         message = f"{count(weightless, 'row')} of zero weight, which count in n and in no value."
         yield _row("zero_weight", "info", message, study.config.columns.weight, weightless)
+    yield from _lookalikes(sums)
     for model in study.models if sums.overall(ONE) > 0 else ():
         yield from _suspicions(model, sums, shapes)
+
+
+def _lookalikes(sums: SliceSums) -> Iterator[Row]:
+    """Slice values that differ only in letter case, punctuation at their ends or Unicode form stay apart, but aloud."""
+    labels = {
+        key: each for at in range(len(sums.tables)) for key, each in sums.labels(at).items() if isinstance(key, Values)
+    }
+    for key, values in ((key, each.unique().drop_null()) for key, each in labels.items()):
+        plain = pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(values, "NFKC")), " \t\r\n\0.,;")
+        counts = plain.value_counts()
+        if len(counts) < len(values):
+            first = pc.min(counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
+            alike = values.filter(pc.equal(plain, first)).to_pylist()[:5]
+            message = (
+                f'"{key.column}" has values that look alike and are separate slices: {listing(map(ascii, alike))}.'
+            )
+            yield _row("similar_values", "warning", message, key.column, examples=alike)
 
 
 def _suspicions(model: Model, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """The slices where a model fails, ranked by the loss that they add."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from offby.analysis import bias
-from offby.analysis.inference import Estimate, holm
+from offby.analysis.inference import holm
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.slices import SliceNames
 from offby.analysis.study import Study
+from offby.analysis.variance import Jackknife
 from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import ONE, Floats
@@ -90,15 +91,19 @@ def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
         if not model.level:
             return f"{side} by {amount(abs(size[at]), unit)} on average"
         due = 1 - model.level if size[at] < 0 else model.level
-        return f"{side} {percent(due + abs(size[at]))} of rows, where a {statistic(model.level)} should {percent(due)}"
+        return (
+            f"{side} {percent(due + abs(size[at]))} of rows, against {percent(due)} for a true {statistic(model.level)}"
+        )
 
     yield _Test(model, "biased", weight * loss.value * share, p, leaning)
 
     others = weight[0] - weight
     rest = np.where(others > 1e-9 * weight[0], (weight[0] * loss.value[0] - weight * loss.value) / others, np.nan)
-    gap = Estimate(
-        loss.value - rest, np.hypot(loss.se, loss.se[0] * np.sqrt(weight[0] / others)), loss.df, loss.skew, loss.notes
-    )
+    se = np.hypot(loss.se, loss.se[0] * np.sqrt(weight[0] / others))
+    if isinstance(scorer.method, Jackknife):
+        paired = (loss.value - rest) / scorer.method.against_rest(own.totals[0], own.totals[-1])
+        se = np.where((paired > 0) & np.isfinite(se), paired, se)
+    gap = replace(loss, value=loss.value - rest, se=se)
     yield _Test(
         model,
         "worse_than_rest",
@@ -132,7 +137,7 @@ class _Folder:
         places = np.flatnonzero(clear)
         places = places[np.argsort(-excess[places], kind="stable")[:_MOST_CANDIDATES]].tolist()
         by_conditions = {self._conditions(place): place for place in places}
-        dropped, density, same = {0}, excess / self._weight, {}
+        dropped, density, same = {0}, excess / self._weight, dict[Any, int]()
 
         @cache
         def typical(grouping: int) -> float:

@@ -110,7 +110,8 @@ class _Judge:
         if np.isnan(limit):
             return self.gate.against == "previous", f"is {self._shown(value)}, and {bound.source(at)}"
         within = bool(margin <= 1e-12 * max(abs(value), abs(limit)))
-        words = f"is {self._shown(value)}, {'within' if within else 'beyond'} the limit of {self._shown(limit)}{bound.source(at)}"
+        side = "within" if within else "beyond"
+        words = f"is {self._shown(value)}, {side} the limit of {self._shown(limit)}{bound.source(at)}"
         if within and self.gate.sure and not bound.most[at] <= 0:
             return (
                 False,

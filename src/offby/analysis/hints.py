@@ -81,7 +81,7 @@ class Occupancy:
         """Slices or runs of periods that hold far more of these large errors than of the rows."""
         if len(self.rows) < 2 or len(among) < _FEWEST:
             return []
-        found, left = [], among
+        found, left = list[tuple[float, Ints, str]](), among
         while len(left) >= _FEWEST and len(found) < 5 and (bunch := self._densest(left, len(among), searched)):
             p, first, last, share = bunch
             inside = (self.places[left] >= first) & (self.places[left] <= last)

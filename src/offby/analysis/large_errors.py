@@ -60,7 +60,7 @@ class LargeErrors:
     def bars(self, scored_rows: int) -> list[float]:
         """Per model, the size of its smallest large error, so that no more than a tenth of the rows are large."""
         top = min(self._rows.keep.top, scored_rows // (10 * len(self._errors)), len(self._actual))
-        bars = np.sort(np.abs(self._errors))[:, -top] if top and len(self._errors) > 1 else []
+        bars: Any = np.sort(np.abs(self._errors))[:, -top] if top and len(self._errors) > 1 else []
         return [float(bar) or np.inf for bar in bars]
 
     def tables(self) -> tuple[pa.Table, pa.Table]:

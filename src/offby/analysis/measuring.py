@@ -33,7 +33,7 @@ class Measurement:
     searched: range  # the shown ones, then those of `discover`
     by_series: range
     timeline: range
-    periods: Blocks | None
+    window: Mapping[str, str] | None
     halves: Halves
     edges: Mapping[str, Sequence[float]]
     passes: Passes
@@ -44,15 +44,7 @@ class Measurement:
 
     def dependence(self) -> dict[str, Any]:
         """How the intervals were made, and the window that they speak for."""
-        blocks, labels = (
-            self.measured.job.blocks,
-            [each for each in self.periods.labels or () if each] if self.periods else [],
-        )
-        window = (
-            {"from": labels[0], "to": labels[-1], "by": getattr(self.periods.key, "by", "step")}
-            if self.periods and labels
-            else None
-        )
+        blocks, window = self.measured.job.blocks, self.window
         if not blocks:
             return {"method": "rows", "description": "treat the rows as independent", "window": window}
         column, by = blocks.key.column, getattr(blocks.key, "by", None)
@@ -95,7 +87,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     measured = Measured(passes.validating(job.columns, partial(Summary, job), ledger))
     ranges = range(len(shown)), range(len(searched)), by_series, range(by_series.stop, len(groupings))
     titles = _titles(searched)
-    return Measurement(measured, titles, *ranges, survey.periods, halves, survey.edges, passes)
+    return Measurement(measured, titles, *ranges, survey.window, halves, survey.edges, passes)
 
 
 def _with_discovered(shown: list[tuple[Key, ...]], keys: list[Key]) -> list[tuple[Key, ...]]:

@@ -18,7 +18,7 @@ from offby.analysis.variance import (
 )
 from offby.engine.program import Wanted
 from offby.metrics.definition import Best, Score
-from offby.metrics.expression import ONE, Floats, Node, Truths, apply
+from offby.metrics.expression import ONE, Floats, Node, apply
 from offby.words import count
 
 FEWEST_ROWS, FEWEST_BLOCKS = 10, 5
@@ -107,7 +107,7 @@ class Scorer:
         value, unrated = self._series.value(score) if metric.per_series else (score.value(sums), None)
         value = np.array(np.broadcast_to(value, len(sums)))
 
-        def undefined(where: Truths, why: str | None = None) -> None:
+        def undefined(where: Any, why: str | None = None) -> None:
             value[where], notes[where] = np.nan, why
 
         undefined(~np.isfinite(value), metric.undefined)

@@ -18,10 +18,14 @@ class SliceNames:
     """The three columns that name each slice of a view."""
 
     columns: Mapping[str, pa.Array]
+    keys: Mapping[str, Sequence[str]]  # per slicing, the columns that it cuts
 
     @classmethod
     def of(cls, sums: SliceSums, titles: Sequence[str]) -> "SliceNames":
         by, shown, exact = [], [], []
+        keys = {
+            title: [key.column for key in table.grouping.keys] for title, table in zip(titles, sums.tables, strict=True)
+        }
         for at, title in enumerate(titles):
             labels, size = list(sums.labels(at).values()), len(sums.orders[at])
             by.append(pa.repeat(title, size))
@@ -34,7 +38,8 @@ class SliceNames:
                 "slice_by": pa.concat_arrays(by),
                 "slice_value": pa.concat_arrays(shown),
                 "slice_values": pa.concat_arrays(exact),
-            }
+            },
+            keys,
         )
 
     def __len__(self) -> int:
@@ -45,12 +50,16 @@ class SliceNames:
 
     def describe(self, place: int) -> str:
         named = self.at(place)
-        return "all rows" if place == 0 else f"{named['slice_by']} = {named['slice_value']}"
+        columns, values = (
+            self.keys[named["slice_by"]],
+            (MISSING if each is None else each for each in named["slice_values"]),
+        )
+        return " and ".join(f"{column} = {value}" for column, value in zip(columns, values, strict=True))
 
     def table(
         self, models: Sequence[str], blocks: Sequence[Mapping[str, Any]], inner: tuple[str, Sequence[str]] | None = None
     ) -> pa.Table:
-        """One row per model, slice and inner name. `blocks` run by model and then by inner name, each over all slices."""
+        """One row per model, slice and inner name. `blocks` run by model, then by inner name."""
         if not blocks:
             return pa.table({})
         shape = len(models), len(self), len(blocks) // len(models)

@@ -92,8 +92,8 @@ class Study:
     def context(self) -> list[str]:
         columns = self.config.columns
         cuts = [cut.column for cut in [*(cut for each in self.slicings for cut in each), *self.config.discover]]
-        names = self.config.large_errors.context or [columns.time, columns.series, *cuts, columns.weight]
-        return list(dict.fromkeys(name for name in names if name))
+        usual = [name for name in (columns.time, columns.series, *cuts, columns.weight) if name]
+        return list(dict.fromkeys(self.config.large_errors.context or usual))
 
     @cached_property
     def screen(self) -> Screen:
@@ -187,7 +187,7 @@ def _costs(config: Config) -> dict[str, Cost]:
     changes = {
         name: {k: getattr(each, k) for k in each.model_fields_set} for name, each in config.cost.scenarios.items()
     }
-    return {name: _cost(name, base, change) for name, change in ({"base": {}} | changes).items()}
+    return {name: _cost(name, base, changes.get(name, {})) for name in ["base", *changes]}
 
 
 def _cost(scenario: str, base: dict[str, Any], change: dict[str, Any]) -> Cost:

@@ -133,6 +133,11 @@ class SliceSums:
         variance = self._tail[vectors.SECOND_MOMENT] / weight - (self._tail[vectors.FIRST_MOMENT] / weight) ** 2
         return np.maximum(variance, 0)
 
+    def by_block(self, node: Node, at: int) -> Floats:
+        """One grouping's totals with a row per slice and a column per block."""
+        table = self.tables[at]
+        return self.total(node, lanes=table.filled()[2].T).reshape(len(table), table.blocks)[self.orders[at]]
+
     @cached_property
     def cells(self) -> Cells:
         slices, lanes, spans = [], [], []

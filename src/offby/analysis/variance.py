@@ -117,12 +117,33 @@ class Jackknife:
 
     def spread(self, combination: Combination) -> Spread:
         slices = self._cells.slices
-        influence = sum((k[slices] if np.ndim(k) else k) * self._influence(each) for k, each in combination)
+        influence: Any = sum((k[slices] if np.ndim(k) else k) * self._influence(each) for k, each in combination)
         energy = _energy(influence, self._starts, self._df)
         overall = influence[: self._starts[1]]
         skew = skewness(np.float64(len(overall)), *(np.sum(overall**power) for power in (1, 2, 3)))
         variance = energy * (self.units - 1) ** 2 / (self.units * self._df)
         return Spread(variance, self._df, self.units, skew / np.sqrt(self.units))
+
+    def against_rest(self, loss: Node, weight: Node) -> Floats:
+        """The t statistic of each slice's mean loss against that of the other rows, block by block.
+
+        Pairing on the log scale cancels what a bad day does to every slice. NaN for a slice that misses many blocks.
+        """
+
+        def log_ratio(sums: Floats) -> Floats:
+            own, rest = sums, sums.sum(axis=1, keepdims=True) - sums
+            return np.log(own[0] / own[1] * rest[1] / rest[0])
+
+        t = np.full(len(self._sums), np.nan)
+        for at in range(1, len(self._sums.tables)):
+            span, cells = self._sums.span(at), np.array([self._sums.by_block(node, at) for node in (loss, weight)])
+            cells = cells[:, :, cells[1].any(axis=0)]
+            blocks, df, totals = cells.shape[2], self._df[span], cells.sum(axis=2, keepdims=True)
+            influence = log_ratio(totals) - log_ratio(totals - cells)
+            energy = _energy(influence.ravel(), blocks * np.arange(len(df) + 1), df)
+            se = np.sqrt(energy * (blocks - 1) ** 2 / (blocks * df))
+            t[span] = np.where((self.units[span] >= 0.8 * blocks) & (se > 1e-9), log_ratio(totals)[:, 0] / se, np.nan)
+        return t
 
     def _leave_out(self, score: Score) -> Floats:
         sums, cells = self._sums, self._cells

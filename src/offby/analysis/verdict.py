@@ -72,14 +72,15 @@ class Verdict:
         extreme = {Best.LOWEST: "lowest", Best.HIGHEST: "highest", Best.ZERO: "best"}[metric.best]
         sentence = f"{best.name} has the {extreme} {title} ({self._shown(value, True)})"
         near, far = (
-            [f"{m.name} ({self._shown(v)})" for m, v in others if (m.name in tied) == each] for each in (True, False)
+            [m.name + f" ({self._shown(v)})" * (len(others) <= 4) for m, v in others if (m.name in tied) == each]
+            for each in (True, False)
         )
         if not near:
-            return f"{sentence} and is clearly better than {listing(far, 5)}."
+            return f"{sentence} and is clearly better than {listing(far, 4)}."
         untested = [self._p(model)[1] or "" for model, _ in others if np.isnan(self._p(model)[0])]
         why = f" ({untested[0].rpartition('no interval: ')[2]})" if len(untested) == len(near) else ""
-        worse = f"; {listing(far, 5)} {'is' if len(far) == 1 else 'are'} clearly worse" if far else ""
-        return f"{sentence}, but {listing(near, 5)} cannot be separated from it{why}{worse}."
+        worse = f"; {listing(far, 4)} {'is' if len(far) == 1 else 'are'} clearly worse" if far else ""
+        return f"{sentence}, but {listing(near, 4)} cannot be separated from it{why}{worse}."
 
     def _note(self, model: Model) -> str:
         return self.overall.value(score(self.study.deciding, model))[1][0]
@@ -92,6 +93,7 @@ class Verdict:
             yield f"Not ranked: {listing(model.name for model in unranked)} ({self._note(unranked[0])})."
         remarks = (
             self._against_constant(),
+            self._bands(ranked[0]),
             self._disagreement(),
             self._mismatch(),
             self._offset(ranked[0]),
@@ -114,16 +116,29 @@ class Verdict:
         whom = "any of them" if len(self.study.models) > 1 else "it"
         return f"{best.name} is no better than a constant: {always}, {does} {whom} {figures}."
 
+    def _bands(self, best: Model) -> str | None:
+        for metric in (metric for metric in self.study.metrics if metric.name.startswith("coverage(")):
+            found = self.overall.estimate(score(metric, best))
+            low, high = found.interval(self.overall.level, metric.range)
+            if low[0] > metric.nominal or high[0] < metric.nominal:
+                width = "narrow" if high[0] < metric.nominal else "wide"
+                band = f"The {metric.nominal * 100:g}% band of {best.name}"
+                return f"{band} is too {width}: it covers {percent(found.value[0])} of the actuals."
+        return None
+
     def _disagreement(self) -> str | None:
         study = self.study
         metrics = [point.MAE, point.RMSE, *([cost_metric(study.costs["base"])] if study.costs else [])]
-        picks = {metric: ranked[0][0].name for metric in metrics if (ranked := ranking(study, self.overall, metric))}
-        if len(set(picks.values())) < 2:
+        rankings = {metric: ranked for metric in metrics if (ranked := ranking(study, self.overall, metric))}
+        picks = {
+            m: [model.name for model, value in r if value <= r[0][1] + 1e-11 * abs(value)] for m, r in rankings.items()
+        }
+        if not picks or set.intersection(*map(set, picks.values())):
             return None
         each = (
-            f"{metric_title(m.name)} picks {name}"
+            f"{metric_title(m.name)} picks {listing(names, 3, last='or')}"
             + (f" (it rewards the {statistic(m.rewarded_level)})" if m.rewards else "")
-            for m, name in picks.items()
+            for m, names in picks.items()
         )
         return f"The metrics disagree: {listing(each)}."
 

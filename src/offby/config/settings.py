@@ -48,8 +48,8 @@ def _not_negative(value: float | str) -> float | str:
     return value
 
 
-def _import_path(code: Any) -> str:
-    if isinstance(code, str):
+def _import_path(code: Any) -> str | None:
+    if code is None or isinstance(code, str):
         return code
     if hasattr(code, "__qualname__"):
         return f"{code.__module__}:{code.__qualname__}"

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -65,7 +66,7 @@ class Cluster:
         shares, recipe = self._shares(source), cloudpickle.dumps(start)
         level = [self.client.submit(_fold, share, columns, recipe, pure=False) for share in shares]
         if self.progress:
-            self._report(stage, level, shares, source.rows)
+            self._report(self.progress, stage, level, shares, source.rows)
         while len(level) > 1:
             groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
             level = [self.client.submit(_merge, *group, pure=False) for group in groups]
@@ -94,16 +95,16 @@ class Cluster:
             rows += part.rows
         return shares
 
-    def _report(self, stage: str, futures: list[Any], shares: list["_Share"], total: int) -> None:
+    @staticmethod
+    def _report(progress: Progress, stage: str, futures: list[Any], shares: list["_Share"], total: int) -> None:
         done = [0]
 
-        def count(rows: int) -> None:
-            done[0] += rows
-            if self.progress:
-                self.progress(stage, done[0], total)
+        def count(share: _Share, future: Any) -> None:
+            done[0] += sum(part.rows for part in share.parts)
+            progress(stage, done[0], total)
 
         for future, share in zip(futures, shares, strict=True):
-            future.add_done_callback(lambda _, rows=sum(part.rows for part in share.parts): count(rows))
+            future.add_done_callback(partial(count, share))
 
 
 class _Share:

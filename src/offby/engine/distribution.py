@@ -109,7 +109,7 @@ class _Grid:
         size = _CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS)
         if size > len(self._cache):
             self._cache = np.zeros(size, uint64)
-        rows = [read_only(each) for each in (values, carried, weights, groups)]
+        rows = read_only(values), read_only(carried), read_only(weights), read_only(groups)
         self._index.fill(len(groups), lambda *state: _count(*rows, self._room().reshape(-1), self._cache, *state))
 
     def merge(self, other: "_Grid", moves: Ints) -> None:

@@ -41,7 +41,7 @@ class Index:
 
 
 @hot
-def find(key: int, table: Any, keys: Any, size: Any) -> int:
+def find(key: Any, table: Any, keys: Any, size: Any) -> int:
     """The key's slot, which is added if it is new, or -1 if there is no room."""
     mask = np.uint64(len(table) - 1)
     at = ((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32)

@@ -28,7 +28,7 @@ _FORMATS = {
     "week": "%G-W%V",
     "month": "%Y-%m",
     "year": "%Y",
-    "hour_of_day": "%H",
+    "hour_of_day": "%H:00",
 }
 
 

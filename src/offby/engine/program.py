@@ -113,7 +113,7 @@ class Machine:
         self._summed = np.column_stack([self._addresses(program.overall), _row_addresses(self._overall)])
 
     def run(self, batch: Batch, tables: Sequence[Floats], cells: Ints) -> tuple[Floats, dict[Node, Floats]]:
-        """Add the rows into their `cells` of the `tables`. Gives the overall sums, and the outputs until the next run."""
+        """Add the rows into their `cells`. Gives the overall sums, and outputs that last until the next run."""
         program, rows, known = self.program, len(batch), dict[Node, Floats]()
         inputs = [np.ascontiguousarray(np.broadcast_to(n.evaluate(batch.numbers, known), rows)) for n in program.inputs]
         if self._outputs.shape[1] < rows:

@@ -52,14 +52,23 @@ class _Extent:
     column: str
     least: float = math.inf
     whole: bool = True
+    greatest: float = -math.inf
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self.column)
         values = values[np.isfinite(values)]
-        self.merge(_Extent(self.column, values.min(initial=math.inf), bool((values == np.floor(values)).all())))
+        self.merge(
+            _Extent(
+                self.column,
+                values.min(initial=math.inf),
+                bool((values == np.floor(values)).all()),
+                values.max(initial=-math.inf),
+            )
+        )
 
     def merge(self, other: "_Extent") -> None:
         self.least, self.whole = min(self.least, other.least), self.whole and other.whole
+        self.greatest = max(self.greatest, other.greatest)
 
 
 class _Spread:
@@ -133,6 +142,7 @@ class Survey:
         wanted |= {(step, MOST_PERIODS // 4)} if step and self._found[Values(step)].seen is None else set()
         self._fit_edges({(name, bins) for name, bins in wanted if bins}, earlier_edges, step)
         self.periods = self._periods(time, step) if time else None
+        self.window = self._window(self.periods, step) if self.periods else None
         self.clusters = self._clusters(cluster) if cluster else None
 
     def key(self, cut: Cut, searched: bool = False) -> Key:
@@ -190,6 +200,14 @@ class Survey:
                 attempt = self._labels(Periods(time, finer.pop(0)), 60 * ENOUGH_PERIODS)
                 found = attempt if attempt.seen and len(attempt.seen) > len(found.seen) else found
         return Blocks(found.key, found.ordered(), max(len(found.seen), 1), in_time=True)
+
+    def _window(self, periods: Blocks, step: str | None) -> dict[str, str] | None:
+        if not (labels := [label for label in periods.labels or () if label]):
+            return None
+        if step:
+            extent = self._found["extent", step]
+            labels = [np.format_float_positional(end, trim="-") for end in (extent.least, extent.greatest)]
+        return {"from": labels[0], "to": labels[-1], "by": getattr(periods.key, "by", "step")}
 
     def _clusters(self, cut: Cut) -> Blocks:
         key = self.key(cut) if cut.bins else self._as_given(cut)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from offby.words import listing
 CELL_BUDGET = 32_768  # per slicing; past it, neighbouring blocks are joined
 FEWEST_BLOCKS = 8
 CROSS_CELLS = 4096
+_FEW_CELLS = 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Table:
 
     def slots(self, codes: Sequence[Ints], rows: int) -> Ints:
         """The slice of each row, given its code for each key. It makes room, so read `cells` only afterwards."""
-        slots = np.zeros(rows, np.int32)
+        slots: Ints = np.zeros(rows, np.int32)
         for at, (index, each) in enumerate(zip(self._indexes, codes, strict=True)):
             slots = index.slots(slots.astype(np.int64) << 32 | each if at else each)
         if len(self) > self.grouping.limit:
@@ -104,6 +106,11 @@ class _Cross:
     tables: list[Table] = field(default_factory=list)
     cells: Floats = field(init=False)
 
+    @property
+    def copies(self) -> int:
+        """Rows take turns among copies of a tiny cross: no addition waits for the last, and rounding is less."""
+        return max(_FEW_CELLS // self.size_with({}, 1), 1)
+
     def size_with(self, sizes: dict[Key, int], blocks: int) -> int:
         return math.prod((self.sizes | sizes).values()) * max(self.blocks, blocks)
 
@@ -126,6 +133,8 @@ class Tables:
         cells = np.zeros((len(self._crosses) + len(self._direct), len(batch)), np.int32)
         for into, cross in zip(cells, self._crosses, strict=False):
             stride = cross.blocks
+            if cross.copies > 1:
+                into += _in_turn(len(batch), cross.copies, cross.size_with({}, 1))
             if blocks is not None and stride > 1:
                 into += blocks
             for key, size in reversed(cross.sizes.items()):
@@ -133,7 +142,8 @@ class Tables:
                 stride *= size
         for into, table in zip(cells[len(self._crosses) :], self._direct, strict=True):
             into[:] = table.cells_of(self.slots(batch, table), blocks)
-        return [each.cells for each in (*self._crosses, *self._direct)], cells
+        self._check_total()
+        return [cross.cells for cross in self._crosses] + [table.cells for table in self._direct], cells
 
     def slots(self, batch: Batch, table: Table) -> Ints:
         """Each row's slice in one table."""
@@ -148,7 +158,7 @@ class Tables:
         """Roll the crosses up into the tables."""
         for cross in self._crosses:
             used = np.flatnonzero(cross.cells[:, 0])
-            *codes, blocks = np.unravel_index(used, (*cross.sizes.values(), cross.blocks))
+            _, *codes, blocks = np.unravel_index(used, (cross.copies, *cross.sizes.values(), cross.blocks))
             by_key, cells = dict(zip(cross.sizes, codes, strict=True)), cross.cells[used]
             for table in cross.tables:
                 table.absorb(table.slots([by_key[key] for key in table.grouping.keys], len(used)), blocks, cells)
@@ -167,6 +177,15 @@ class Tables:
             slots, blocks, cells = table.filled()
             mine.absorb(moves[-1][slots], blocks, cells)
         return moves
+
+    def _check_total(self) -> None:
+        sliced = [table for table in self.tables if table.grouping.blocked]
+        if sum(map(len, sliced)) > (limit := 2 * min(table.grouping.limit for table in sliced)):
+            names = listing(f'"{key.column}"' for key in max(sliced, key=len).grouping.keys)
+            raise InputRefused(
+                f"Refused: `slices` and `discover` give more than {limit:,} slices in all, the limit for this many "
+                f"models. The most come from {names}."
+            )
 
     def _plan(self, rows: int) -> None:
         """Adding a row into one cross costs less than into each of its slicings, while the cross fits the cache."""
@@ -192,7 +211,12 @@ class Tables:
             cross.sizes, cross.blocks = cross.sizes | sizes, max(cross.blocks, blocks)
             cross.tables.append(table)
         for cross in self._crosses:
-            cross.cells = aligned_zeros(cross.size_with({}, 1), self.width)
+            cross.cells = aligned_zeros(cross.copies * cross.size_with({}, 1), self.width)
+
+
+@lru_cache(maxsize=8)
+def _in_turn(rows: int, copies: int, size: int) -> Ints:
+    return np.arange(rows, dtype=np.int32) % copies * size
 
 
 @hot

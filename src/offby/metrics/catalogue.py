@@ -27,7 +27,7 @@ _BY_LEVEL = [
     quantiles.interval_score,
 ]
 BY_NUMBER: dict[str, Callable[..., Metric]] = {
-    each.__name__: each  # type: ignore[attr-defined, misc]
+    each.__name__: each
     for each in (skewed.tweedie_deviance, skewed.huber, skewed.within, skewed.within_share, *_BY_LEVEL)
 }
 BY_METRIC: dict[str, Callable[[Metric], Metric]] = {"skill": series.skill, "per_series": series.per_series}

@@ -68,7 +68,7 @@ def _deployment(name: str, path: Path, schedules: list[Any]) -> Any:
     on_event = DeploymentEventTrigger(
         name=f"offby {name}: after training",
         expect={EVENT},
-        match={"prefect.resource.id": resource_id(name)},  # type: ignore[arg-type]
+        match={"prefect.resource.id": resource_id(name)},
         parameters=_FROM_EVENT,
     )
     return evaluation_flow.to_deployment(

@@ -21,6 +21,14 @@ from offby.storage import Place, reading
 _HEAD_LINES = 60
 _FEW_VALUES = 1000
 _TRUTH = pa.array(["true", "false"])
+_TOTAL = pa.array(
+    [
+        spell(word) + colon
+        for word in ("total", "totals", "grand total", "sum", "subtotal", "average", "summe", "gesamt", "totaal")
+        for spell in (str.lower, str.upper, str.title, str.capitalize)
+        for colon in ("", ":")
+    ]
+)
 _SPACE = r" '’\x{a0}\x{202f}"
 _NUMBER = {  # by decimal mark; thousands may be set off by the other mark or a space
     mark: rf"^[-+]?((\d+|[1-9]\d{{0,2}}([{other}{_SPACE}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
@@ -36,10 +44,12 @@ def convert(file: Place, target: Place, settings: Csv, wanted: Collection[str], 
     """Write `file` to `target`. `wanted` names help to find the header; `keys` never become floats."""
     text = _Text(file, settings, {name.strip().casefold() for name in wanted})
     exact = {name.strip().casefold() for name in keys}
-    columns = [_Evidence(name, name.casefold() in exact) for name in text.names]
+    columns, last = [_Evidence(name, name.casefold() in exact) for name in text.names], dict[str, str | None]()
     for batch in text.batches():
         for column, values in zip(columns, batch.columns, strict=True):
             column.add(values)
+        last = batch.slice(len(batch) - 1).to_pylist()[0] if len(batch) else last
+    _refuse_a_total(file, columns, last)
     mark = settings.decimal or _decimal_mark(text, columns)
     schema = pa.schema([(column.name, column.type(mark)) for column in columns])
     with pq.ParquetWriter(target.path, schema, compression="lz4", use_dictionary=False) as writer:
@@ -142,6 +152,8 @@ class _Evidence:
 
     name: str
     exact: bool
+    filled: bool = False
+    totals: int = 0  # cells that say "Total" or the like
     integers: bool = True
     booleans: bool = True
     marks: set[str] = field(default_factory=lambda: set(".,"))  # the decimal marks under which all are numbers
@@ -153,6 +165,8 @@ class _Evidence:
         values = values.drop_null()
         if not len(values):
             return
+        self.filled = True
+        self.totals += pc.is_in(values, _TOTAL).true_count
         self.booleans = self.booleans and _all(pc.is_in(pc.utf8_lower(values), _TRUTH))
         self.integers = self.integers and _are_integers(values)
         if not self.marks or self.exact:
@@ -169,6 +183,8 @@ class _Evidence:
 
     def type(self, mark: str) -> pa.DataType:
         """Whatever stays text is still read as numbers where the settings use it as numbers."""
+        if not self.filled:
+            return pa.null()
         if self.integers or self.booleans:
             return pa.int64() if self.integers else pa.bool_()
         if self.exact or mark not in self.marks or self.marked is None or self.zero_padded:
@@ -178,6 +194,15 @@ class _Evidence:
             if len(numbers.unique()) < len(numbers):
                 return pa.string()  # codes such as 1.1 and 1.10
         return pa.float64()
+
+
+def _refuse_a_total(file: Place, columns: list[_Evidence], last: dict[str, str | None]) -> None:
+    for column in columns:
+        if column.totals == 1 and last[column.name] in _TOTAL.to_pylist():
+            raise InputRefused(
+                f'Refused {file}: its last row says "{last[column.name]}" in "{column.name}", so it looks like a '
+                "summary of the others. Remove it or, if it is a row to score, move it up."
+            )
 
 
 def _all(array: pa.Array) -> bool:
@@ -200,7 +225,7 @@ def _typed(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array:
     if kind == pa.float64():
         values = pc.replace_substring_regex(_without_blanks(values), f"[{',' if mark == '.' else '.'}{_SPACE}]", "")
         values = pc.replace_substring(values, ",", ".")
-    return values.cast(kind)
+    return pa.nulls(len(values)) if kind == pa.null() else values.cast(kind)
 
 
 def _decimal_mark(text: _Text, columns: list[_Evidence]) -> str:

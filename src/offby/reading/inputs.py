@@ -16,9 +16,9 @@ from offby.config.settings import MAX_MODELS, Config
 from offby.errors import ConfigError, InputRefused, PassingFault
 from offby.reading import backtest, delimited, roles
 from offby.reading.listing import Listing, list_files
-from offby.reading.matching import Feed, Matcher, model_names
+from offby.reading.matching import Feed, Matcher
 from offby.reading.sheets import BATCH_ROWS, FrameSheet, ParquetSheet, Sheet, find_column
-from offby.reading.source import Needs, Source, no_column
+from offby.reading.source import Needs, Source, distinct_labels, no_column
 from offby.storage import Place, writing
 from offby.words import listing
 
@@ -157,6 +157,8 @@ class Dataset:
         columns, self.choice = roles.resolve(config, self.predictions[0].sheets[0], outcomes, by_file)
         self.config = config.model_copy(update={"columns": columns})
         self.sides = self._sides()
+        if not roles.prediction_columns(config.columns) and len(columns.predictions) == 1 and None in self.sides:
+            self._refuse_pooled_models()
 
     @classmethod
     @contextmanager
@@ -198,10 +200,32 @@ class Dataset:
         names = [each.model for each in self.predictions]
         if columns.model:
             source = self._source(self.predictions[0], Needs(groups=(columns.model,)))
-            names = [*model_names(source, columns.model)]
+            names = [*distinct_labels(source, columns.model, MAX_MODELS)]
+            if len(names) > MAX_MODELS:
+                raise InputRefused(
+                    f'Refused {source.label}: "{columns.model}" names more than {MAX_MODELS} models, the limit.'
+                )
             if not names:
                 raise InputRefused(f'Refused {source.label}: no row names a model in "{columns.model}".')
         return {name: {column: column if name is None else f"{column} ({name})" for column in own} for name in names}
+
+    def _refuse_pooled_models(self) -> None:
+        """A long file that is read by convention alone would have its models scored as one."""
+        given, [column] = self.predictions[0], self.config.columns.predictions
+        if "model" not in roles.mentioned(self.config) and all(find_column(sheet, "model") for sheet in given.sheets):
+            names = distinct_labels(self._source(given, Needs(groups=("model",))), "model", 1)
+            if len(names) > 1:
+                raise InputRefused(
+                    f'Refused {given.label}: "model" has several values ({listing(names, 3)}). If they are the models '
+                    f"to compare, add --model model --id COLUMN. If not, add --prediction {column}."
+                )
+
+    def times_not_used(self) -> list[str]:
+        """The columns of dates or times, where the settings say nothing of how rows depend on each other."""
+        columns, sheet = self.config.columns, self.predictions[0].sheets[0]
+        if columns.time or columns.cluster or columns.series or self.config.intervals.independent:
+            return []
+        return sheet.time_columns()
 
     def _has(self, column: str) -> bool:
         return any(find_column(each.sheets[0], column) for each in self.inputs if each.role != "training")

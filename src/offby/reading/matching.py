@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from offby.compiled import compiled
-from offby.config.settings import MAX_MODELS
 from offby.errors import InputRefused
 from offby.metrics.expression import Ints, Truths
 from offby.reading import sheets
@@ -23,7 +22,7 @@ from offby.reading.batch import Batch, Layout, Origin
 from offby.reading.problems import Fault, Problems, no_key, not_a_number, not_a_time, repeated_id
 from offby.reading.sorting import read_ahead, sorted_batches
 from offby.reading.source import Needs, Source
-from offby.reading.values import Vocabulary, common_type, encode, is_text, to_text, truths, used
+from offby.reading.values import Vocabulary, common_type, encode, is_text, to_text, truths
 from offby.storage import Place
 from offby.words import listing
 
@@ -37,15 +36,6 @@ class Feed:
     source: Source
     side: int | None = _OUTCOMES
     model: str | None = None
-
-
-def model_names(source: Source, column: str) -> list[str]:
-    names: set[str | None] = set()
-    for batch in source.batches([column]):
-        names.update(to_text(used(*encode(batch.column(column)))).to_pylist())
-        if len(names) > MAX_MODELS:
-            raise InputRefused(f'Refused {source.label}: "{column}" names more than {MAX_MODELS} models, the limit.')
-    return sorted(name for name in names if name is not None)
 
 
 class Matcher:

@@ -41,8 +41,6 @@ def resolve(config: Config, predictions: Sheet, outcomes: Sheet | None, by_file:
         found["actual"] = _one_of(ACTUAL_NAMES, sheets, "the outcomes", "--actual")
     if not prediction_columns(given) and "predictions" not in found:
         found["predictions"] = [_one_of(PREDICTION_NAMES, [predictions], "the predictions", "--prediction")]
-        if not given.model and "model" not in mentioned(config) and find_column(predictions, "model"):
-            choice = 'The column "model" is not used. If it names several models, set `columns.model` and `columns.id`.'
     columns = given.model_copy(update=found)
     _check(columns, config, by_file, outcomes is not None)
     return columns, choice

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from offby.errors import ConfigError, InputRefused
 from offby.reading.listing import partitions_of
+from offby.reading.values import is_time
 from offby.storage import Place, reading
 
 BATCH_ROWS = 262_144
@@ -39,6 +40,7 @@ class Sheet(Protocol):
     @property
     def names(self) -> list[str]: ...
     def type_of(self, column: str) -> pa.DataType: ...
+    def time_columns(self) -> list[str]: ...
     def pieces(self, columns: Sequence[str]) -> list[Piece]: ...
 
 
@@ -74,6 +76,9 @@ class ParquetSheet:
         if column in self.constants:
             return pa.string()
         return pa.int64() if column in self.ranges else self.schema.field(column).type
+
+    def time_columns(self) -> list[str]:
+        return [each.name for each in self.schema if is_time(each.type)]
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
         pieces: list[Piece] = []
@@ -168,6 +173,13 @@ class FrameSheet:
 
     def type_of(self, column: str) -> pa.DataType:
         return self._column(column).type
+
+    def time_columns(self) -> list[str]:
+        return [
+            name
+            for name, c in self._columns
+            if (is_time(c.type) if isinstance(c, pa.ChunkedArray) else c.dtype.kind == "M")
+        ]
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
         table = pa.table({name: self._column(name) for name in columns})

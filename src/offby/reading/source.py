@@ -22,6 +22,7 @@ from offby.reading.values import (
     is_time,
     may_hold_numbers,
     to_text,
+    used,
 )
 from offby.words import count, listing, suggestion
 
@@ -107,7 +108,11 @@ class Source:
             Layout({name: common_type(each) for name, each in kinds.items()}),
             needs,
             frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
-            frozenset(name for name, each in kinds.items() if all(map(is_number, set(each) - {pa.null()}))),
+            frozenset(
+                name
+                for name, each in kinds.items()
+                if {is_number(kind) for kind in each if kind != pa.null()} == {True}
+            ),
         )
         spelled = [n for n in needs.times if any(map(is_text, kinds[n]))]
         ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
@@ -132,6 +137,16 @@ class Source:
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         columns = list(columns)
         return (batch for part in self.parts() for batch in part.batches(columns))
+
+
+def distinct_labels(source: Source, column: str, most: int) -> list[str]:
+    """A column's values as text, read until there are more than `most`."""
+    labels: set[str] = set()
+    for batch in source.batches([column]):
+        labels.update(to_text(used(*encode(batch.column(column)))).drop_null().to_pylist())
+        if len(labels) > most:
+            break
+    return sorted(labels)
 
 
 def _spelled(sheets: Sequence[Sheet], columns: list[str]) -> list[dict[str, str]]:

@@ -119,7 +119,7 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
     if any(map(is_time, found)) and all(is_time(kind) or is_text(kind) for kind in found):
         zones = {getattr(kind, "tz", None) for kind in found}
         unit = "ns" if all(getattr(kind, "unit", None) == "ns" for kind in found) else "us"
-        return pa.timestamp(unit, None if None in zones else min(zones))
+        return pa.timestamp(unit, None if None in zones else min(map(str, zones)))
     return pa.string()
 
 

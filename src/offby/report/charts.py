@@ -70,7 +70,9 @@ class Axis:
 
 
 def _short(value: float, digits: int) -> str:
-    size, letter = next(((s, x) for s, x in ((1e9, "bn"), (1e6, "M"), (1e3, "k")) if abs(value) >= 10 * s), (1, ""))
+    size, letter = next(
+        ((s, x) for s, x in ((1e9, "bn"), (1e6, "M"), (1e3, "k")) if abs(value) >= max(s, 1e4)), (1, "")
+    )
     return number(value / size, digits) + letter if abs(value) < 1e15 else number(value, 2)
 
 
@@ -115,7 +117,8 @@ class Plot:
         chart.set_y_axis(y_axis)
         for layer, shape in self._layers:
             chart.add_series(leather.Series(layer), shape)
-        box = f"14 26 {WIDTH - 4} {self.height - 38}"  # without most of leather's margin
+        top = 26 if len(self._layers) > 1 else 10  # leather leaves room for a legend, and a wide margin
+        box = f"14 {top} {WIDTH - 4} {self.height - 12 - top}"
         root = ET.Element("svg", {"viewBox": box, "role": "img", "aria-label": printable(self.caption)})
         root.extend(list(chart.to_svg_group(WIDTH, self.height))[1:])
         for text in root.iter("text"):  # the style sheet sets these

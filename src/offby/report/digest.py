@@ -18,6 +18,13 @@ EXCLUSIONS = {
     "no_prediction": "without every model's prediction",
     "unmatched_outcome": "outcomes that no model predicted",
 }
+_SPELT_OUT = {
+    "under_rate": "share underpredicted",
+    "over_rate": "share overpredicted",
+    "max_error": "largest error",
+    "median_ae": "median absolute error",
+    "p90_ae": "90th percentile of absolute error",
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ def heads(*titles: str) -> list[Cell]:
 
 def capital(text: str) -> str:
     """Only for offby's own words: a name keeps its spelling."""
-    return text if "_" in text or "(" in text else text[:1].upper() + text[1:]
+    return text if "_" in text or "(" in text or not text.islower() else text[:1].upper() + text[1:]
 
 
 def rows_sentence(rows: Row) -> str:
@@ -93,7 +100,9 @@ class Digest:
         return {"lowest": value, "highest": -value, "zero": abs(value - about["nominal"])}[about["best"]]
 
     def shown(self, metric: str, value: float | None, signed: bool = False) -> str:
-        text = metric_value(value, self.record["metrics"].get(metric, {"unit": "target"})["unit"])
+        text = metric_value(
+            value, self.record["metrics"].get(metric, {"unit": "target"})["unit"], digits=4 - signed, trim=False
+        )
         return f"+{text}" if signed and value and value > 0 else text
 
     def title(self, metric: str) -> str:
@@ -101,7 +110,7 @@ class Digest:
         kind = self.record["metrics"].get(metric, {"unit": "target"})["unit"]
         unit = self.unit and {"target": self.unit, "squared": f"{self.unit}²"}.get(kind)
         unit = "mean" if metric == "cost" else unit
-        return capital(metric_title(metric)) + (f" ({unit})" if unit else "")
+        return capital(_SPELT_OUT.get(metric) or metric_title(metric)) + (f" ({unit})" if unit else "")
 
     def interval(self, metric: str, row: Row, signed: bool = False) -> str:
         if row["ci_low"] is None:
@@ -168,7 +177,7 @@ class Digest:
         for row in self.scores.values():
             if row["note"]:
                 metrics.setdefault(row["note"], {})[metric_title(row["metric"])] = None
-        return [f"{', '.join(names)}: {note}." for note, names in metrics.items()]
+        return [f"{note[0].upper()}{note[1:]} ({', '.join(names)})." for note, names in metrics.items()]
 
     @cached_property
     def gates(self) -> list[Row]:
@@ -200,13 +209,22 @@ class Digest:
     @property
     def intervals_sentence(self) -> str:
         about = self.record["intervals"]
+        if not self.has_intervals:
+            return "There are no intervals, so no difference can be called clear."
         window = f" They speak for {self.period}." if self.period else ""
         return f"{self.level} intervals {about['description']}.{window}"
 
     @property
+    def has_intervals(self) -> bool:
+        return any(row["ci_low"] is not None for row in self.scores.values())
+
+    @property
     def period(self) -> str:
         window = self.record["intervals"]["window"]
-        return "" if not window else " to ".join(dict.fromkeys([window["from"], window["to"]]))
+        if not window:
+            return ""
+        steps = f"{self.config['columns']['time']} " if window["by"] == "step" else ""
+        return steps + " to ".join(dict.fromkeys([window["from"], window["to"]]))
 
     @cached_property
     def changes(self) -> tuple[Row, dict[str, Row]] | None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -143,7 +143,7 @@ class Sections:
                 Cell(r["scenario"]),
                 Cell(r["model"], model=r["model"]),
                 Cell(number(r["mean"])),
-                Cell("changes" * r["changed"]),
+                Cell("changes" if r["changed"] else "holds" * (r["scenario"] != "base")),
             ]
             for r in self.d.rows("scenarios")
         ]
@@ -199,8 +199,8 @@ class Sections:
                     f"{capital(metric_title(metric))} by {title}",
                     metric,
                     labels,
-                    lambda m, t=table, p=plotted: rows(t, m, p),
-                )  # type: ignore[misc]
+                    {model: rows(table, model, plotted) for model in self.plotted},
+                )
                 for metric, table in {d.metric: own, "bias": biases}.items()
             ]
             note = (
@@ -211,11 +211,11 @@ class Sections:
             )
             yield SlicingView(title, len(sizes), plots, note, grid)
 
-    def _by_slice(self, caption: str, metric: str, labels: list[str], rows: Callable[[str], list[Row]]) -> Plot:
+    def _by_slice(self, caption: str, metric: str, labels: list[str], rows: dict[str, list[Row]]) -> Plot:
         models = len(self.plotted)
         plot = rows_plot(caption, self._axis(metric, zero=metric == "bias"), labels, 14 + 7 * models)
         for at, model in enumerate(self.plotted):
-            placed = [(each, row(k + 0.66 * ((at + 0.5) / models - 0.5))) for k, each in enumerate(rows(model))]
+            placed = [(each, row(k + 0.66 * ((at + 0.5) / models - 0.5))) for k, each in enumerate(rows[model])]
             self._intervals(plot, model, placed, "bias" if metric == "bias" else "value")
         return plot
 
@@ -230,7 +230,7 @@ class Sections:
             + [Cell(d.shown(d.metric, own[at]["value"]), sort=own[at]["value"]) for own, _ in by_model.values()]
             + [
                 Cell(
-                    number(bias[at]["bias"], 3),
+                    number(bias[at]["bias"], 3, trim=False),
                     sort=bias[at]["bias"],
                     tone="bad" * (bias[at]["direction"] != "unclear"),
                 )
@@ -308,7 +308,8 @@ class Sections:
         d, rows = self.d, self.d.rows("tails")
         best = next(each for each in rows if each["model"] == d.models[0])
         if best["worst_share"] is not None and d.record["rows"]["scored"] >= 100:
-            yield f"The worst 1% of rows carry {percent(best['worst_share'])} of the {metric_title(best['loss'])} of {best['model']}."
+            loss = f"the {metric_title(best['loss'])} of {best['model']}"
+            yield f"The worst 1% of rows carry {percent(best['worst_share'])} of {loss}."
         if best["threshold"] is not None:
             yield (
                 f"{best['model']} is more than {amount(best['threshold'], d.unit)} too low in "
@@ -331,12 +332,16 @@ class Sections:
                     f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]
                 ]
                 rows.append(
-                    [Cell(each["id"] or f"#{each['rank']}", " · ".join(facts)), Cell(number(each["actual"], 5))]
+                    [Cell(each["id"] or str(each["rank"]), " · ".join(facts)), Cell(number(each["actual"], 5))]
                     + [Cell(number(predictions[model], 5)) for model in [best, *others]]
                     + [Cell(number(each["error"]), tone="strong")]
                     + [Cell(_HINTS[each["hint"]], each["evidence"] if each["hint"] != "valid_extreme" else "")]
                 )
-            header = [*heads("Row", "Actual"), *(Cell(m, model=m) for m in [best, *others]), *heads("Error", "Hint")]
+            header = [
+                *heads(", ".join(d.config["columns"]["id"]) or "Rank", "Actual"),
+                *(Cell(m, model=m) for m in [best, *others]),
+                *heads("Error", "Hint"),
+            ]
             if found:
                 yield f"Largest {direction}predictions of {best}", Grid(header, rows, numeric=range(1, len(header) - 1))
 

@@ -40,7 +40,7 @@ def new_run_id() -> tuple[str, str]:
 
 
 def as_json(record: Mapping[str, Any]) -> str:
-    return json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
 
 def write_run(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
@@ -83,7 +83,11 @@ def _write_files(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
 
     def write(name: str) -> None:
         text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
-        options = {"use_dictionary": [*text, "n", "slice_values.list.element"], "write_statistics": False, "store_schema": False}
+        options = {
+            "use_dictionary": [*text, "n", "slice_values.list.element"],
+            "write_statistics": False,
+            "store_schema": False,
+        }
         pq.write_table(run.tables[name], (folder / f"{name}.parquet").path, filesystem=folder.fs, **options)
 
     held_back = [] if folder.local else ["metrics"]
