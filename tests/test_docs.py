@@ -81,11 +81,11 @@ def test_every_setting_table_column_and_public_name_is_documented():
     sections = [
         each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, settings.Section)
     ]
+    keys = [field.alias or name for each in sections for name, field in each.model_fields.items()]
+    columns = [name for schema in SCHEMAS.values() for name in schema.names]
     expected = {
-        "config.md": [field.alias or name for each in sections for name, field in each.model_fields.items()]
-        + list(typing.get_args(settings.Period)),
-        "results.md": [*SCHEMAS, *(name for schema in SCHEMAS.values() for name in schema.names)]
-        + list(offby.evaluate(ROOT / "data/examples/outlier.csv").record),
+        "config.md": [*keys, *typing.get_args(settings.Period)],
+        "results.md": [*SCHEMAS, *columns, *offby.evaluate(ROOT / "data/examples/outlier.csv").record],
         "python.md": offby.__all__,
     }
     for page, names in expected.items():

@@ -4,7 +4,6 @@ import gc
 import io
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from offby import console
 from offby.errors import ConfigError, GateFailed, OffbyError
 from offby.version import __version__
 from offby.words import printable, suggestion
@@ -110,9 +110,9 @@ def _scoring_command(name: str, help: str) -> None:
         more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
         roles = {"actual": actual, "prediction": prediction, "id": ids, "time": when, "model": model}
         settings = _settings(config, predictions, slices=slices, dask=dask, **roles, **more)
-        with _progress() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
+        with console.progress_bar() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
             run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
-        _show(run, remark, as_json)
+        console.show_run(run, remark, as_json)
         raise typer.Exit(0 if run.record["passed"] else GateFailed.exit_code)
 
 
@@ -135,12 +135,12 @@ def validate(
     from offby.report import terminal
     from offby.results.run import as_json as dumps
 
-    with _progress() as progress:
+    with console.progress_bar() as progress:
         outcome = pipeline.validate(settings, locate(settings), progress)
     if as_json:
         print(dumps(outcome), end="")
     else:
-        _print(*terminal.validation(outcome))
+        console.show(*terminal.validation(outcome))
 
 
 @app.command()
@@ -153,7 +153,7 @@ def init(
     """Write a commented starter config from a file's columns."""
     from offby.starter import write_starter
 
-    _say(*write_starter(predictions, to, actual, prediction or []), f"Wrote {to}. Next: offby evaluate -c {to}")
+    console.say(*write_starter(predictions, to, actual, prediction or []), f"Wrote {to}. Next: offby evaluate -c {to}")
 
 
 @app.command()
@@ -164,7 +164,7 @@ def serve(
     """Serve the flow on its schedule and its after-training trigger."""
     from offby.orchestration import serving
 
-    serving.serve(config, port, _say)
+    serving.serve(config, port, console.say)
 
 
 @app.command()
@@ -180,7 +180,7 @@ def trigger(
     from offby.orchestration import triggering
 
     run = triggering.trigger(predictions, name=name, labels=_pairs(label), wait=wait, timeout=timeout, force=force)
-    _say(f"Flow run {run.flow_run_id}: {run.state}. {run.message}")
+    console.say(f"Flow run {run.flow_run_id}: {run.state}. {run.message}")
 
 
 @app.command()
@@ -208,7 +208,7 @@ def history(
         frame = api.history(folder, last=last)
         print((frame[frame.metric == metric] if metric else frame).to_json(orient="records", date_format="iso"))
     for records in [] if as_json else histories:
-        _print(*terminal.history(records[::-1], metric), "")
+        console.show(*terminal.history(records[::-1], metric), "")
 
 
 @app.command()
@@ -222,7 +222,7 @@ def report(folder: Stored = None, config: ConfigFile = None) -> None:
     place = latest(Place.at(_stored(folder, config)))
     for name, text in pages.pages(read_run(place), with_report=True).items():
         replace_page(place / name, text)
-        _say(f"Wrote {place / name}")
+        console.say(f"Wrote {place / name}")
 
 
 @app.command()
@@ -244,7 +244,7 @@ def export(
     workbook = kind is Format.XLSX or (not kind and to is not None and to.suffix.lower() == ".xlsx")
     to = to or Path(f"{run.record['name']}-{run.record['run_id']}{'.xlsx' * workbook}")
     (exporting.to_xlsx if workbook else exporting.to_csv)(run, to)
-    _say(f"Wrote {to}")
+    console.say(f"Wrote {to}")
 
 
 def _settings(config: Path | None, predictions: list[str] | None, **options: Any) -> "Config":
@@ -297,52 +297,6 @@ def _importing() -> Iterator[None]:
     yield
     gc.freeze()
     gc.enable()
-
-
-def _show(run: "Run", remark: str, as_json: bool) -> None:
-    from offby.report import pages, terminal
-    from offby.results.run import as_json as dumps
-
-    if as_json:
-        print(dumps(run.record), end="")
-        return
-    _print(*terminal.summary(run), "")
-    page = f"Report:  {run.record['path']}/{pages.REPORT}" if run.record["config"]["report"] else ""
-    _say(*filter(None, [remark, f"Results: {run.record['path']}", page]))
-
-
-@contextmanager
-def _progress() -> Iterator["Progress | None"]:
-    """A bar on a terminal. In a log, a line every ten seconds."""
-    if not sys.stderr.isatty():
-        last = [time.monotonic()]
-
-        def log(stage: str, done: int, total: int) -> None:
-            if time.monotonic() - last[0] > 10 and total:
-                last[0] = time.monotonic()
-                print(f"{stage}: {done:,} of {total:,} rows", file=sys.stderr)
-
-        yield log
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = progress.SpinnerColumn(), *progress.Progress.get_default_columns()[:3], progress.TimeElapsedColumn()
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Reading", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total or None)
-
-
-def _print(*parts: Any) -> None:
-    from rich.console import Console
-
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
-    for part in parts:
-        console.print(part)
-
-
-def _say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n", flush=True)
 
 
 def main() -> None:

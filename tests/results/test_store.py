@@ -63,7 +63,7 @@ def visible_runs():
 # Forks once per point, so that the imports are paid once. Each child is killed as it makes its nth call in offby.
 KILLER = """
 import os, sys, threading
-import offby.pipeline, offby.report.sections, offby.cli
+import offby.pipeline, offby.cli
 
 def evaluate(trace):
     if child := os.fork():

@@ -113,6 +113,9 @@ class Jackknife:
         if sums.blocks and sums.blocks.in_time:  # the number of cosines that Lazarus, Lewis, Stock and Watson advise
             periods = np.minimum(self.units * self._cells.span, sums.blocks.count)
             self._df = np.minimum(self._df, np.maximum(np.floor(0.4 * periods ** (2 / 3)), 3))
+        # A few large blocks among many small ones leave as little to go by as a few blocks.
+        squared = np.bincount(self._cells.slices, sums.total(ONE, lanes=self._cells.lanes) ** 2, len(sums))
+        self._usable_df = np.minimum(self._df, np.maximum(np.round(sums.total(ONE) ** 2 / squared) - 1, 3))
         self._influence = lru_cache(maxsize=max(2, 20_000_000 // (len(self._cells.slices) + 1)))(self._leave_out)
 
     def spread(self, combination: Combination) -> Spread:
@@ -122,7 +125,7 @@ class Jackknife:
         overall = influence[: self._starts[1]]
         skew = skewness(np.float64(len(overall)), *(np.sum(overall**power) for power in (1, 2, 3)))
         variance = energy * (self.units - 1) ** 2 / (self.units * self._df)
-        return Spread(variance, self._df, self.units, skew / np.sqrt(self.units))
+        return Spread(variance, self._usable_df, self.units, skew / np.sqrt(self.units))
 
     def against_rest(self, loss: Node, weight: Node) -> Floats:
         """The t statistic of each slice's mean loss against that of the other rows, block by block.

@@ -4,7 +4,7 @@ import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from offby.engine.runner import M, Progress
+from offby.engine.runner import M, Progress, Threads
 from offby.errors import ConfigError, OffbyError, PassingFault
+from offby.reading.batch import Batch
 from offby.reading.hashing import Hashes
 from offby.reading.source import Part, Source
 from offby.storage import redact
@@ -71,6 +72,10 @@ class Cluster:
             groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
             level = [self.client.submit(_merge, *group, pure=False) for group in groups]
         return cloudpickle.loads(level[0].result()) if level else start()
+
+    def glance(self, source: Source, columns: Sequence[str], question: Callable[[Batch], bool]) -> bool:
+        first = replace(source, pieces=source.pieces[:1])
+        return self.client.submit(partial(Threads(1).glance, first, columns, question), pure=False).result()
 
     def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
         """A shuffle: each task splits its hashes by range, and each range is searched on one worker."""

@@ -89,7 +89,7 @@ class Passes:
 
     def _id_watch(self) -> Callable[[], IdRanges | IdHashes | Nothing]:
         ids = self.screen.ids
-        if len(ids) == 1 and (first := next(self.source.batches(ids), None)) and IdRanges.ascend(first.keys(ids[0])):
+        if len(ids) == 1 and self.runner.glance(self.source, ids, lambda batch: IdRanges.ascend(batch.keys(ids[0]))):
             return partial(IdRanges, ids[0])
         return partial(IdHashes, ids) if self.runner.in_process else Nothing
 

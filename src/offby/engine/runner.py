@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol, Self, TypeVar
 
 from offby.reading import sheets
@@ -31,6 +32,9 @@ class Runner(Protocol):
 
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Add every batch to one of any number of summaries made by `start`, and merge them."""
+
+    def glance(self, source: Source, columns: Sequence[str], question: Callable[[Batch], bool]) -> bool:
+        """The answer for the first batch, or False if there is none."""
 
     def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
         """The hashes of ids, above that one, that occur more than once."""
@@ -67,6 +71,9 @@ class Threads:
             while others:
                 summary.merge(others.popleft().result())
         return summary
+
+    def glance(self, source: Source, columns: Sequence[str], question: Callable[[Batch], bool]) -> bool:
+        return any(map(question, islice(source.batches(columns), 1)))
 
     def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
         return self.fold("Checking ids", source, ids, lambda: IdHashes(ids)).repeats(self.count, above)

@@ -211,15 +211,15 @@ class Survey:
 
     def _clusters(self, cut: Cut) -> Blocks:
         key = self.key(cut) if cut.bins else self._as_given(cut)
-        glance = _Labels(key, MOST_BLOCKS)
-        if first := next(self._source.batches([cut.column, *self._passes.screen.deciding_columns]), None):
-            scored = self._passes.screen.scored(first)
-            if len(scored):
-                glance.add(scored)
-        found = glance if glance.seen is None else self._labels(key, MOST_BLOCKS)
-        return (
-            Blocks(key, None, MOST_BLOCKS) if found.seen is None else Blocks(key, found.ordered(), len(found.seen) or 1)
-        )
+        screen = self._passes.screen
+
+        def are_many(batch: Batch) -> bool:
+            return len(scored := screen.scored(batch)) > MOST_BLOCKS and len(key.observed(scored)) > MOST_BLOCKS
+
+        many = self._passes.runner.glance(self._source, [cut.column, *screen.deciding_columns], are_many)
+        if many or (found := self._labels(key, MOST_BLOCKS)).seen is None:
+            return Blocks(key, None, MOST_BLOCKS)
+        return Blocks(key, found.ordered(), len(found.seen) or 1)
 
     def _labels(self, key: Key, most: int) -> Any:
         return self._look({key: partial(_Labels, key, most)}, key.columns)[key]

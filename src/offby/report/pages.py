@@ -7,6 +7,11 @@ from pathlib import Path
 import jinja2
 
 from offby.report.digest import Digest, rows_sentence
+from offby.report.sections.base import Section
+from offby.report.sections.cost import Costs
+from offby.report.sections.errors import Errors
+from offby.report.sections.scoreboard import Scoreboard
+from offby.report.sections.slices import Slices
 from offby.results.run import Run
 from offby.words import listing, metric_title, number, printable
 
@@ -24,10 +29,9 @@ def markdown(run: Run) -> str:
 
 
 def html(run: Run, template: str = "report.html.j2") -> str:
-    from offby.report.sections import Sections
-
-    digest = Digest(run)
-    return _template(template).render(d=digest, s=Sections(digest))
+    d = Digest(run)
+    sections = {"board": Scoreboard(d), "costs": Costs(d), "slices": Slices(d), "errors": Errors(d)}
+    return _template(template).render(d=d, s=Section(d), **sections)
 
 
 def as_markdown_text(value: object) -> str:

@@ -1,0 +1,114 @@
+"""How the errors behave, and the largest of them."""
+
+import json
+from collections.abc import Iterator
+
+from offby.report.charts import GREY, Axis, Plot
+from offby.report.digest import Cell, Grid, heads
+from offby.report.sections.base import MOST_LISTED_MODELS, Section, few_labels
+from offby.words import amount, count, metric_title, number, percent
+
+_HINTS = {"data_error": "Data error?", "changed_process": "Changed process?", "valid_extreme": "Valid extreme"}
+
+
+class Errors(Section):
+    def over_time(self) -> Iterator[Plot]:
+        d = self.d
+        by_model = {m: [r for r in d.rows("timeline", model=m) if r["period"] != "(missing)"] for m in self.plotted}
+        if len(periods := [each["period"] for each in by_model[self.plotted[0]]]) < 2:
+            return
+        x = Axis(f"{d.config['columns']['time']}, by {d.record['intervals']['window']['by']}", few_labels(periods))
+        for metric, caption in (
+            ("mae", "Mean absolute error over time"),
+            ("bias", "Bias over time (below zero: under)"),
+        ):
+            plot = Plot(caption, x, self.axis(metric, zero=True))
+            for model, rows in reversed(by_model.items()):
+                plot.line([(at, each[metric]) for at, each in enumerate(rows, 1)], self.colours[model], 1.4)
+            yield plot
+
+    def distributions(self) -> Iterator[Plot]:
+        d = self.d
+        if d.record["rows"]["scored"] < 30:  # the largest errors then list every row, which says more
+            return
+        errors = Plot(
+            "Distribution of errors (middle 99%)",
+            Axis(self.with_unit("Prediction − actual")),
+            Axis("Share of rows", share=True, zero=True),
+        )
+        bands = Plot(
+            "Mean actual by tenth of the predictions",
+            Axis(self.with_unit("Mean prediction")),
+            Axis(self.with_unit("Mean actual")),
+        )
+        ends = [each["mean_prediction"] for m in self.plotted for each in d.rows("calibration", model=m)]
+        ends = [each for each in ends if each is not None]
+        bands.line([(each, each) for each in (min(ends), max(ends))] if ends else [], GREY, 1.2, dashed=True)
+        for model in reversed(self.plotted):
+            bars = d.rows("error_distribution", model=model)[1:-1]
+            errors.line(
+                [(each[end], each["share"]) for each in bars for end in ("error_from", "error_to")],
+                self.colours[model],
+                1.5,
+            )
+            points = [(each["mean_prediction"], each["mean_actual"]) for each in d.rows("calibration", model=model)]
+            bands.line(points, self.colours[model], 1.5)
+            bands.dots(points, self.colours[model], 3)
+        yield from (errors, bands)
+
+    def quantile_calibration(self) -> Iterator[Plot]:
+        levels = {m: a["nominal"] for m, a in self.d.record["metrics"].items() if m.startswith("observed_level")}
+        plot = Plot(
+            "Calibration of the quantiles", Axis("Nominal level", share=True), Axis("Actuals at or below", share=True)
+        )
+        plot.line([(0, 0), (1, 1)] if levels else [], GREY, 1.2, dashed=True)
+        for model in reversed(self.plotted):
+            rows = sorted(
+                ((level, self.d.scores[model, metric]) for metric, level in levels.items()), key=lambda e: e[0]
+            )
+            ends = [point for x, r in rows for point in ((x, r["ci_low"]), (x, r["ci_high"]), (None, None))]
+            plot.line(ends, self.colours[model], 2)
+            plot.line([(x, r["value"]) for x, r in rows if r["value"] is not None], self.colours[model], 1.2)
+            plot.dots([(x, r["value"]) for x, r in rows], self.colours[model])
+        yield plot
+
+    def tails(self) -> Iterator[str]:
+        d, rows = self.d, self.d.rows("tails")
+        best = next(each for each in rows if each["model"] == d.models[0])
+        if best["worst_share"] is not None and d.record["rows"]["scored"] >= 100:
+            loss = f"the {metric_title(best['loss'])} of {best['model']}"
+            yield f"The worst 1% of rows carry {percent(best['worst_share'])} of {loss}."
+        if best["threshold"] is not None:
+            yield (
+                f"{best['model']} is more than {amount(best['threshold'], d.unit)} too low in "
+                f"{count(best['n_under'], 'row')} and too high in {best['n_over']:,}."
+            )
+        if best["rank"] and best["rank_without"]:
+            without = f"Without the {count(best['n_removed'], 'row')} with the largest errors"
+            order = ", ".join(each["model"] for each in sorted(rows, key=lambda each: each["rank_without"]))
+            holds = all(each["rank"] == each["rank_without"] for each in rows)
+            yield f"{without}, the ranking {'holds' if holds else f'changes to {order}'}."
+
+    def largest_errors(self) -> Iterator[tuple[str, Grid]]:
+        d, best = self.d, self.d.models[0]
+        others = d.models[1:MOST_LISTED_MODELS]
+        for direction in ("under", "over"):
+            rows = []
+            for each in (found := d.rows("extremes", model=best, direction=direction)):
+                predictions, context = json.loads(each["predictions"]), json.loads(each["context"])
+                facts = [
+                    f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]
+                ]
+                rows.append(
+                    [Cell(each["id"] or str(each["rank"]), " · ".join(facts)), Cell(number(each["actual"], 5))]
+                    + [Cell(number(predictions[model], 5)) for model in [best, *others]]
+                    + [Cell(number(each["error"]), tone="strong")]
+                    + [Cell(_HINTS[each["hint"]], each["evidence"] if each["hint"] != "valid_extreme" else "")]
+                )
+            header = [
+                *heads(", ".join(d.config["columns"]["id"]) or "Rank", "Actual"),
+                *(Cell(m, model=m) for m in [best, *others]),
+                *heads("Error", "Hint"),
+            ]
+            if found:
+                yield f"Largest {direction}predictions of {best}", Grid(header, rows, numeric=range(1, len(header) - 1))
