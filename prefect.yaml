@@ -17,3 +17,17 @@ deployments:
     schedules:
       - cron: "0 6 * * *"
         timezone: UTC
+    triggers:
+      - name: "offby flights: after training"
+        expect: [offby.predictions.ready]
+        match:
+          prefect.resource.id: offby.evaluation.flights
+        parameters:
+          predictions:
+            __prefect_kind: jinja
+            template: "{{ event.payload.get('predictions') or '' }}"
+          labels:
+            __prefect_kind: json
+            value:
+              __prefect_kind: jinja
+              template: "{{ (event.payload.get('labels') or {}) | tojson }}"

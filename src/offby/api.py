@@ -69,15 +69,19 @@ class Result:
 def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: Any = None, **settings: Any) -> Result:
     """Score predictions. Nothing is written until `Result.save`.
 
-    `predictions` is a pandas, Arrow or Polars frame; a file, folder, pattern or URL, or a list of them; or a dict of
-    these by model. `actuals` is a separate frame or path of outcomes. `config` is a YAML file or a dict. Any other
-    keyword is a setting or a key of `columns`, and overrides the config; `prediction` names the models' columns.
+    `predictions` is a pandas, Arrow or Polars frame, or a dict of columns; a file, folder, pattern or URL, or a list
+    of them; or a dict of these by model.
+
+    `actuals` is a separate frame or path of outcomes. `config` is a YAML file or a dict. Any other keyword is a
+    setting or a key of `columns`, and overrides the config; `prediction` names the models' columns.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"y": [10, 20], "a": [8, 22], "b": [10, 25]})
     >>> evaluate(frame, actual="y", prediction=["a", "b"], decide_by="mae").verdict["best"]
     'a'
     """
+    if isinstance(predictions, dict) and not _is_path(predictions) and all(map(_is_column, predictions.values())):
+        predictions = pd.DataFrame(predictions)
     given = {"predictions": predictions, "actuals": actuals}
     frames = {role: value for role, value in given.items() if value is not None and not _is_path(value)}
     checked = load_config(config, **{role: value for role, value in given.items() if role not in frames}, **settings)
@@ -90,6 +94,10 @@ def _is_path(value: Any) -> bool:
     if isinstance(value, dict | list | tuple):
         return all(map(_is_path, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str | os.PathLike)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list) or getattr(value, "ndim", None) == 1
 
 
 def _with_path_lists(value: Any) -> Any:

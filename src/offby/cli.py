@@ -54,6 +54,7 @@ Slices = Annotated[
 ]
 Ids = Annotated[list[str] | None, _option("--id", metavar="COLUMN", help="What tells rows apart; repeatable.")]
 Time = Annotated[str | None, _option("--time", metavar="COLUMN", help="When each row happened, for honest intervals.")]
+Weight = Annotated[str | None, _option("--weight", metavar="COLUMN", help="Each row's weight.")]
 Long = Annotated[str | None, _option("--model", metavar="COLUMN", help="In a long file, what names the model.")]
 Out = Annotated[str | None, _option("--out", metavar="DIR", help="Where run folders go (default: results).")]
 Labels = Annotated[list[str] | None, _option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
@@ -96,6 +97,7 @@ def _scoring_command(name: str, help: str) -> None:
         slices: Slices = None,
         ids: Ids = None,
         when: Time = None,
+        weight: Weight = None,
         model: Long = None,
         out: Out = None,
         label: Labels = None,
@@ -108,7 +110,7 @@ def _scoring_command(name: str, help: str) -> None:
         ] = False,
     ) -> None:
         more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
-        roles = {"actual": actual, "prediction": prediction, "id": ids, "time": when, "model": model}
+        roles = {"actual": actual, "prediction": prediction, "id": ids, "time": when, "weight": weight, "model": model}
         settings = _settings(config, predictions, slices=slices, dask=dask, **roles, **more)
         with console.progress_bar() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
             run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
@@ -149,11 +151,14 @@ def init(
     actual: Actual = None,
     prediction: Models = None,
     to: Annotated[Path, Option(metavar="FILE", help="The config to write.")] = Path("offby.yaml"),
+    encoding: Annotated[str | None, _option("--encoding", metavar="NAME", help="Of a CSV file, if not UTF-8.")] = None,
 ) -> None:
     """Write a commented starter config from a file's columns."""
     from offby.starter import write_starter
 
-    console.say(*write_starter(predictions, to, actual, prediction or []), f"Wrote {to}. Next: offby evaluate -c {to}")
+    console.say(
+        *write_starter(predictions, to, actual, prediction or [], encoding), f"Wrote {to}. Next: offby evaluate -c {to}"
+    )
 
 
 @app.command()
@@ -202,6 +207,7 @@ def history(
     folder = _stored(folder, config)
     histories = [records for each in History.under(Place.at(folder)) if (records := list(islice(each.records(), last)))]
     known = list(dict.fromkeys(name for records in histories for run in records for name in run["metrics"]))
+    metric = metric if metric in known else metric and metric.lower()
     if metric and metric not in known:
         raise ConfigError(f'These runs have no metric "{metric}". {suggestion(metric, known)}')
     if as_json:
@@ -242,6 +248,8 @@ def export(
 
     run = read_run(latest(Place.at(_stored(folder, config))))
     workbook = kind is Format.XLSX or (not kind and to is not None and to.suffix.lower() == ".xlsx")
+    if to and not workbook and to.suffix.lower() in (".csv", ".xls", ".xlsx"):
+        raise ConfigError(f"There are several tables, so --to takes a folder for CSV files or an .xlsx file, not {to}.")
     to = to or Path(f"{run.record['name']}-{run.record['run_id']}{'.xlsx' * workbook}")
     (exporting.to_xlsx if workbook else exporting.to_csv)(run, to)
     console.say(f"Wrote {to}")

@@ -40,7 +40,7 @@ def evaluate(
 ) -> Run:
     with ExitStack() as stack:
         dataset, study, passes, ledger = stage("read", lambda: stack.enter_context(_opened(config, inputs, progress)))
-        settings = record.settings(study.config)
+        settings = record.resolved(study)
         measurement = stage("validate and sum", lambda: measure(study, passes, ledger, history.bin_edges()))
         answers = stage("analyse", lambda: analyse(study, measurement, partial(history.last_passed, settings)))
     answers.tables["checks"] = [*checks.of_input(dataset, study.screen, ledger), *answers.tables["checks"]]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from offby import pipeline
 from offby.config.loading import load_config
+from offby.config.settings import Config
 from offby.errors import ConfigError, InputRefused
 from offby.reading import roles
 from offby.reading.inputs import locate, peek
@@ -54,28 +55,33 @@ class _Draft:
         return len(pa.table({name: decoded(self.sample[name]) for name in names}).group_by(names).aggregate([]))
 
 
-def write_starter(predictions: str, target: Path, actual: str | None, prediction: list[str]) -> list[str]:
+def write_starter(
+    predictions: str, target: Path, actual: str | None, prediction: list[str], encoding: str | None
+) -> list[str]:
     """Write the config, after checking that the input passes with it. Gives the choices that the user should see."""
     if target.exists():
         raise ConfigError(f"{target} exists. Move it away, or choose another file with --to.")
-    config = load_config(predictions=predictions, actual=actual, prediction=prediction or None)
+    config = load_config(
+        predictions=predictions, actual=actual, prediction=prediction or None, csv={"encoding": encoding}
+    )
     draft = _Draft(peek(config))
     _choose_values(draft, actual, prediction)
     _choose_keys(draft)
     slices = [n for n in draft.free(test=_is_category) if 1 < draft.distinct([n]) <= _MOST_VALUES][:_MOST_SLICES]
     if weights := draft.free(_WEIGHT, is_number):
         draft.choices.append(f"Rows are not weighted. To weigh them, add `weight: {weights[0]}` under columns.")
-    drop = _validate(draft, predictions)
+    drop = _validate(draft, config)
     location = redact(predictions) if is_url(predictions) else os.path.relpath(predictions, target.absolute().parent)
     lines = [f"# Run it with: offby evaluate -c {json.dumps(target.name)[1:-1]}"]
     lines += [f"# {' '.join(choice.split())}" for choice in draft.choices]
     lines += [f"name: {_yaml(run_name(config))}", f"predictions: {_yaml(location)}", "output: results", "columns:"]
     lines += [f"  {role}: {_yaml(names)}" for role, names in draft.columns.items()]
     lines += [f"slices: {_yaml(slices)}   # also [a, b], {{column: c, bins: 5}} or {{column: t, by: month}}"]
+    lines += [f"csv: {{encoding: {_yaml(encoding)}}}"] * bool(encoding)
     lines += ["missing_predictions: drop"] * drop
     model = draft.sample[draft.columns["model"]][0].as_py() if "model" in draft.columns else None
     with writing(target):
-        text = "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model or draft.columns["predictions"][-1]))
+        text = "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model or draft.columns["predictions"][0]))
         target.write_text(text, "utf-8")
     return draft.choices
 
@@ -90,9 +96,12 @@ def _choose_values(draft: _Draft, actual: str | None, predictions: list[str]) ->
         raise ConfigError(f"Which column holds the outcomes? Add --actual with {options}.")
     draft.columns["actual"] = actual or found[0]
     if not predictions:
-        weights = draft.free(_WEIGHT)
+        weights = draft.free(f"{_WEIGHT}|(.*_)?scale")
         named = draft.free(_PREDICTION, lambda kind: not is_time(kind))
-        predictions = named or [name for name in draft.free(test=is_fractional) if name not in weights]
+        fractions = [name for name in draft.free(test=is_fractional) if name not in weights]
+        predictions = named or fractions
+        if left_out := [name for name in fractions if name not in predictions]:
+            draft.choices.append(f"Not taken as models: {listing(left_out, 20)}. Add any that is one.")
         if not predictions:
             raise ConfigError(
                 f"Which columns hold predictions? Add --prediction with {listing(draft.free(), 25, 'or')}."
@@ -144,9 +153,11 @@ def _holds_times(column: pa.Array) -> bool:
     return any(wrong is None and times.null_count < len(some) for times, wrong in readings)
 
 
-def _validate(draft: _Draft, predictions: str) -> bool:
+def _validate(draft: _Draft, given: Config) -> bool:
     """Whether some predictions are missing. A guess that the whole input does not bear out is withdrawn."""
-    config = load_config(predictions=predictions, columns=draft.columns, missing_predictions="drop")
+    config = load_config(
+        predictions=given.predictions, csv=given.csv, columns=draft.columns, missing_predictions="drop"
+    )
     try:
         missing = pipeline.validate(config, locate(config))["rows"]["excluded"].get("no_prediction")
     except InputRefused as refusal:
@@ -159,7 +170,7 @@ def _validate(draft: _Draft, predictions: str) -> bool:
         if not blamed:
             raise
         draft.choices.append(f"No `{blamed[0]}` is set, since {draft.columns.pop(blamed[0])} would not do. {refusal}")
-        return _validate(draft, predictions)
+        return _validate(draft, given)
     if missing:
         draft.choices.append(
             f"{missing:,} rows lack some model's prediction. `missing_predictions: drop` leaves them out."

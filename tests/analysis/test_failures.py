@@ -116,3 +116,15 @@ def test_the_charts_numbers_match_pandas():
     assert list(bars.share) == approx(
         [error.between(a, b, "left").mean() for a, b in zip(bars.error_from, bars.error_to, strict=True)]
     )
+
+
+def test_tied_errors_are_not_all_called_large():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"actual": 0, "a": rng.integers(-1, 2, 600), "b": rng.integers(-1, 2, 600)})
+    assert list(offby.evaluate(frame, prediction=["a", "b"]).tails.n_removed) == [0, 0]
+
+
+def test_a_slice_that_is_wrong_by_the_same_amount_everywhere_is_found():
+    frame, _ = noisy()
+    frame.loc[frame.shop == 4, "prediction"] = -50
+    assert list(offby.evaluate(frame, slices=["shop"]).findings.slice_value) == ["4"]

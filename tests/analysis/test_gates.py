@@ -106,3 +106,11 @@ def test_against_previous_means_the_last_run_that_passed():
         (0, approx(1.155)),
     ]
     assert len(offby.history()["run_id"].unique()) == 5
+
+
+def test_a_previous_value_that_meant_something_else_is_not_compared():
+    settings = {"name": "n", "prediction": "base", "gates": [{"metric": "mase", "against": "previous"}]}
+    frame = FRAME.assign(one=1.0, hundred=100.0)
+    offby.evaluate(frame, scale="one", **settings).save()
+    assert offby.evaluate(frame, scale="one", **settings).gates.limit.notna().all()
+    assert offby.evaluate(frame, scale="hundred", **settings).gates.limit.isna().all()

@@ -162,3 +162,47 @@ def test_intervals_cover(name):
 def test_skewed_errors_do_not_make_slices_look_biased():
     assert sum(simulate.flagged("flights", 100, 0, seed)[0] for seed in range(30)) <= 3
     assert all(simulate.flagged("flights", 1000, shift, 0)[0] for shift in (-0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"decide_by": "per_series(mae)", "series": "store"},
+        {"decide_by": "pinball", "estimates": {"a": 0.5, "zero": 0.5}},
+        {"decide_by": "median_ae"},
+    ],
+    ids=lambda settings: settings["decide_by"],
+)
+def test_a_constant_is_called_one_under_any_loss(settings):
+    frame = sample().assign(actual=lambda f: f.actual * (f.id % 20 == 0), zero=0.0)
+    assert (
+        "zero is no better than a constant"
+        in offby.evaluate(frame, prediction=["a", "zero"], **settings).verdict["message"]
+    )
+
+
+def test_the_best_constant_and_bins_hold_where_the_grid_is_coarser_than_the_data(monkeypatch):
+    monkeypatch.setattr("offby.engine.distribution.EXACT_ROWS", 0)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"actual": rng.normal(1012, 1, 20_000), "x": np.append(rng.uniform(40, 41, 19_999), -9999)})
+    result = offby.evaluate(frame.assign(prediction=0.0), decide_by="mae", slices=[{"column": "x", "bins": 4}])
+    assert result.verdict["constant"]["value"] == approx((frame.actual - frame.actual.median()).abs().mean(), rel=1e-3)
+    assert list(result.bias.n[1:]) == approx([5000] * 4, rel=0.25)
+
+
+def test_a_week_of_hours_allows_for_whole_days_being_off():
+    def covers(seed):
+        rng = np.random.default_rng(seed)
+        errors = np.repeat(rng.normal(size=7), 48) + rng.normal(size=336)
+        frame = with_errors(errors, t=pd.date_range("2024-01-01", periods=336, freq="30min"))
+        low, high = ends(row(offby.evaluate(frame, time="t", metrics=["bias"], decide_by="bias").bias))
+        return low < 0 < high
+
+    assert np.mean([covers(seed) for seed in range(100)]) >= 0.9
+
+
+def test_few_series_fall_back_on_time_and_missing_times_are_counted():
+    frame = sample().assign(when=lambda f: f.when.where(f.id > 9))
+    result = offby.evaluate(frame, prediction="a", series="region", time="when")
+    assert "between 60 days" in result.record["intervals"]["description"]
+    assert row(result.checks, check="no_block").rows == 10

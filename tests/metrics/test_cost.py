@@ -104,3 +104,34 @@ def test_offsets_and_constants_are_searched_for_where_no_formula_gives_them():
 def test_a_wrong_cost_is_explained(cost, error, words):
     with pytest.raises(error, match=words):
         offby.evaluate(ROWS, cost=cost)
+
+
+def test_a_function_that_reads_a_variable_is_read_anew_each_time():
+    def loss(actual, prediction):
+        return rate * abs(actual - prediction)
+
+    for rate in (5, 50):
+        assert row(offby.evaluate(ROWS, cost={"loss": loss}).metrics, metric="cost").value == rate * 54 / 4
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, p: 1 * (p - y > 1) + 1.0 * (p - y > 5),
+        lambda y, p: (p - y > 1) + (p - y > 5),
+        lambda y, p: np.where(p > y, p > 20, y > 20) + (p > 0),
+        lambda y, p: (2 * (p > y)) | (1 * (p > 10)),
+        lambda y, p: ((p > y) ^ (p > 10)) * np.clip(p, 8, 20),
+    ],
+)
+def test_a_loss_means_what_it_means_in_numpy(loss):
+    assert (
+        row(offby.evaluate(ROWS, cost={"loss": loss}).costs).total
+        == loss(ROWS.actual.values, ROWS.prediction.values).sum()
+    )
+
+
+def test_a_scenario_can_remove_a_setting():
+    result = offby.evaluate(ROWS, cost={"capacity": 20, "scenarios": {"unlimited": {"capacity": None}}})
+    assert list(result.costs.total) == [34, 54]
+    assert result.record["config"]["cost"]["scenarios"] == {"unlimited": {"capacity": None}}

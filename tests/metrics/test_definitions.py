@@ -87,3 +87,20 @@ def test_a_metric_that_is_not_asked_for_is_not_computed(monkeypatch):
     assert not operations & {np.log, np.log1p, np.divide, np.power}
     offby.evaluate(sample(), prediction="a", metrics=["rmsle"])
     assert np.log1p in operations
+
+
+def test_skill_of_a_mean_over_series_is_refused():
+    with pytest.raises(offby.ConfigError, match=r"per_series\(skill"):
+        offby.evaluate(sample(), prediction=["a", "b"], series="store", metrics=["skill(per_series(mae))"])
+
+
+def test_quantile_levels_need_not_be_round():
+    result = offby.evaluate(sample(), quantiles={"q": {1 / 3: "a", 2 / 3: "b"}})
+    assert result.metrics.value.notna().all()
+
+
+def test_a_scale_with_another_role_must_be_present():
+    frame = sample().assign(s=lambda f: f["size"].where(f.id > 0))
+    with pytest.raises(offby.InputRefused, match='no value in "s"'):
+        offby.evaluate(frame, prediction="a", scale="s", weight="s")
+    assert len(offby.evaluate(frame[1:], prediction="a", scale="s", cost={"tolerance": "s"}).large_errors) == 100

@@ -102,6 +102,19 @@ def test_a_trigger_starts_one_run_with_its_path(served):
     assert not offby.load(failed.err.split("Results: ")[1].strip()).passed
 
 
+def test_a_repeated_trigger_never_gives_a_stale_outcome(served):
+    write("p.parquet", sample())
+    config, command = served.folder / "gated.yaml", ["trigger", "p.parquet", "--name", "gated", "--wait"]
+    original = config.read_text()
+    assert process(*command, env=served.environment).code == 0
+    try:
+        config.write_text(original.replace("max: 20", "max: 1"))
+        assert process(*command, env=served.environment).code == 4
+    finally:
+        config.write_text(original)
+    assert "Traceback" not in (served.folder / "serve.log").read_text()
+
+
 def test_an_event_starts_one_run_and_chooses_no_output(served):
     path, event_id = str(write("bad.parquet", sample().assign(a=None)).absolute()), str(uuid.uuid4())
     for _ in range(2):

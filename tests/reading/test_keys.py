@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import offby
-from helpers import counts, process, sample, value, write, write_config
+from helpers import assert_same_tables, counts, process, sample, value, write, write_config
 
 
 def table(**columns):
@@ -129,3 +129,25 @@ def test_files_in_different_zones_are_refused():
 def test_an_id_used_as_a_slice_is_refused_by_name():
     with pytest.raises(offby.InputRefused, match=r'slicing by "k" gives more than 500,000 slices.*an id'):
         offby.evaluate(table(k=np.arange(600_000)), slices=["k"], metrics=["mae"])
+
+
+def test_keys_that_are_floats_in_one_file_change_no_table():
+    frame = sample(6000).assign(c=lambda f: f.id % 3000).round({"actual": 0, "a": 0})
+    write("in/0.parquet", frame[:3000])
+    write("in/1.parquet", frame[3000:].astype({"id": float, "c": float}))
+    assert_same_tables(*(offby.evaluate(each, prediction="a", id="id", cluster="c") for each in ("in", frame)))
+
+
+def test_float32_meets_the_bounds_that_it_was_typed_as():
+    frame = table(id=[0, 1, 2], k=np.array([0.6, 0.7, 0.8], np.float32))
+    settings = {"id": "id", "slices": [{"column": "k", "bins": [0.7]}], "rules": [{"column": "k", "max": 0.8}]}
+    for actuals in (None, frame.select(["id", "actual"])):
+        assert [n for _, n in counts(offby.evaluate(frame, actuals=actuals, **settings))] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("role", "values"), [("time", [True]), ("time", [pd.Timedelta(1)]), ("cluster", [[1]]), ("id", [[1]])]
+)
+def test_a_column_of_the_wrong_kind_is_refused(role, values):
+    with pytest.raises(offby.InputRefused, match='"k" holds'):
+        offby.evaluate(table(k=values), **{role: "k"})

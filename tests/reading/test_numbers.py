@@ -83,8 +83,8 @@ def test_a_slice_of_zero_weight_is_null():
     assert set(found.n) == {1}
 
 
-def test_all_weights_zero_name_no_model():
-    result = evaluate([1, 2], [2, 4], w=[0, 0], weight="w", cost={"under": 2})
+def test_an_undefined_deciding_metric_names_no_model():
+    result = evaluate([1, 1], [2, 4], decide_by="r2", cost={"under": 2})
     assert result.verdict["best"] is None
     assert result.save()
 
@@ -92,7 +92,7 @@ def test_all_weights_zero_name_no_model():
 @pytest.mark.parametrize("size", [1e200, 1.7e308])
 def test_overflow_is_null_with_a_note(size):
     result = evaluate(np.arange(20.0), [size, -size] * 10, cost={"under": 5})
-    assert row(result.metrics, metric="mse").note == "the numbers are too large to sum"
+    assert "the numbers are too large to sum" in row(result.metrics, metric="mse").note
     stored = offby.load(result.save())
     assert not np.isinf(stored.metrics[["value", "ci_low", "ci_high"]]).any().any()
 
@@ -105,6 +105,7 @@ def test_overflow_is_null_with_a_note(size):
         ({"prediction": [1, 2, np.inf]}, 'an infinite value in "prediction" (row 3)'),
         ({"actual": [-np.inf, 2, 3]}, 'an infinite value in "actual" (row 1)'),
         ({"w": [1, -1, 1]}, 'a negative value in "w" ("-1" at row 2)'),
+        ({"w": [0, 0, 0]}, '"w" is zero in every row'),
         ({"w": [1, None, 1]}, 'no value in "w" (row 2)'),
         ({"prediction": ["1", "two", "3"]}, 'other than one number in "prediction" ("two" at row 2)'),
         ({"prediction": [[1.0], [2.0, 3.0], [3.0]]}, 'other than one number in "prediction"'),

@@ -14,6 +14,7 @@ from offby.metrics import point, quantiles
 from offby.metrics.expression import ONE
 from offby.metrics.rows import Model, trace
 from offby.reading.inputs import Dataset
+from offby.reading.problems import BY_MODEL
 from offby.validation.screen import Ledger, Screen
 from offby.words import count, listing, number, percent
 
@@ -49,6 +50,8 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
                 "no_prediction",
                 f'{share} without a prediction in "{fault.column}", excluded for every model.',
             )
+        elif fault.column in screen.blocks:
+            check, message = "no_block", f"{share} with {fault.what}. The intervals count them as one group."
         else:
             yield _row("rule_max_missing", "info", f"{share} with {fault.what}.", fault.column, tally.rows, tally.shown)
             continue
@@ -66,7 +69,13 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
     if screen.ids:
         yield _row("id_unique", "passed", "Every row has an id, and no id repeats.", ", ".join(screen.ids))
     else:
-        yield _row("id_unique", "info", "No id column is set, so repeated rows cannot be detected.")
+        pooled = len(dataset.predictions[0].listings) > 1
+        advice = f" The {len(dataset.predictions[0].listings)} inputs are pooled. {BY_MODEL}" * pooled
+        yield _row(
+            "id_unique",
+            "warning" if pooled else "info",
+            f"No id column is set, so repeated rows cannot be detected.{advice}",
+        )
     for rule in screen.rules:
         yield _row("rule", "passed", f'Your rule on "{rule.column}" holds.', rule.column)
     if dataset.config.own_schema:
@@ -83,7 +92,7 @@ def of_predictions(study: Study, sums: SliceSums, shapes: Shapes) -> Iterator[Ro
         message = f"{count(weightless, 'row')} of zero weight, which count in n and in no value."
         yield _row("zero_weight", "info", message, study.config.columns.weight, weightless)
     yield from _lookalikes(sums)
-    for model in study.models if sums.overall(ONE) > 0 else ():
+    for model in study.models:
         yield from _suspicions(model, sums, shapes)
 
 

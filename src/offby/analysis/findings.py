@@ -76,7 +76,7 @@ def _finding(place: int, kinds: list[tuple[_Test, float]], names: SliceNames, sc
 
 def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
     own, unit = score(study.loss, model), study.config.unit
-    loss, weight = scorer.estimate(own, tested=True), scorer.sums.total(own.totals[-1])
+    loss, weight = scorer.estimate(own, tested=True), scorer.sums.total(study.loss_terms(model)[1])
     title = metric_title(study.loss.name)
 
     def shown(value: float) -> str:
@@ -101,9 +101,20 @@ def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
     rest = np.where(others > 1e-9 * weight[0], (weight[0] * loss.value[0] - weight * loss.value) / others, np.nan)
     se = np.hypot(loss.se, loss.se[0] * np.sqrt(weight[0] / others))
     if isinstance(scorer.method, Jackknife):
-        paired = (loss.value - rest) / scorer.method.against_rest(own.totals[0], own.totals[-1])
+        paired = (loss.value - rest) / scorer.method.against_rest(*study.loss_terms(model))
         se = np.where((paired > 0) & np.isfinite(se), paired, se)
-    gap = replace(loss, value=loss.value - rest, se=se)
+    # A slice that is wrong by the same amount on every row has no variance of its own, and borrows that of all rows.
+    flat = np.isnan(loss.se) & scorer.has_enough()
+    se = np.where(flat, loss.se[0] * np.sqrt(weight[0] / weight + weight[0] / others), se)
+    gap = replace(
+        loss,
+        value=loss.value - rest,
+        se=se,
+        df=np.where(flat, np.minimum(scorer.method.units - 1, loss.df[0]), loss.df),
+    )
+    gap = replace(
+        gap, skew=np.where(flat, -np.abs(gap.skew), gap.skew)
+    )  # with a borrowed variance, the long tail misleads
     yield _Test(
         model,
         "worse_than_rest",

@@ -32,6 +32,7 @@ class Constant:
     prediction: float
     value: float  # of the deciding metric
     beaten: bool  # whether the best model is better
+    several: bool  # whether it has one constant per quantile level, of which `prediction` is the middle one
     clearly: bool | None  # whether that is beyond noise; None without an interval
 
 
@@ -54,13 +55,15 @@ class Hindsight:
     def __init__(
         self, study: Study, shapes: Shapes, best: Model | None, bars: Sequence[float], halves: Halves, measure: Measure
     ) -> None:
-        """`bars` are, per model, the size from which its errors count as large; none to leave that question out."""
+        """`bars` are, per model, the size above which its errors count as large; none to leave that question out."""
         self._study, self._halves, self._measure = study, halves, measure
+        self._exact = shapes.exact
         self._best = score(study.deciding, best) if best else None
         self._constant = self._constant_fit(shapes.actuals)
         self._offsets = {m: fit for m in study.models if study.costs and (fit := self._offset_fit(m, shapes.errors(m)))}
         small = [
-            Node(np.less, Node(np.absolute, m.error), Node(bar)) for m, bar in zip(study.models, bars, strict=False)
+            Node(np.less_equal, Node(np.absolute, m.error), Node(bar))
+            for m, bar in zip(study.models, bars, strict=False)
         ]
         self._small = reduce(lambda a, b: Node(np.logical_and, a, b), small) if small else None
 
@@ -85,8 +88,9 @@ class Hindsight:
         value, best = scorer.value(constant)[0][_ALL], scorer.value(self._best)[0][_ALL]
         p = compare(scorer, constant, self._best)[2][_ALL]
         beaten = metric.badness(value) - metric.badness(best) > 1e-9 * abs(value)
+        several = len(constant.model.quantiles) > 1
         clearly = None if np.isnan(p) else bool(p < 1 - scorer.level)
-        return Constant(prediction, float(value), bool(beaten), clearly) if np.isfinite(value) else None
+        return Constant(prediction, float(value), bool(beaten), several, clearly) if np.isfinite(value) else None
 
     def offsets(self) -> list[dict[str, Any]]:
         rows = []
@@ -114,18 +118,34 @@ class Hindsight:
         return int(sums.overall(ONE, 0) - sums.overall(self._small, 0)), means
 
     def _constant_fit(self, actuals: Entries) -> _Fit | None:
-        metric, template = self._study.deciding, self._study.baseline
+        metric, best = self._study.deciding, self._best
+        if not best or not (metric.loss or best.quantiles):  # any constant can meet a bias or a rate
+            return None
+        plain = replace(best.model, name="", quantiles=(), baseline=self._study.baseline)
+        if score(metric, plain).absent:  # a metric of quantile predictions: each level gets its own constant
+            quantiles = tuple((level, Node(actuals.pooled(level))) for level, _ in best.model.quantiles)
+            constant = replace(plain, prediction=Node(actuals.pooled(best.model.level or 0.5)), quantiles=quantiles)
+            return _Fit([constant.prediction.op], lambda _: score(metric, constant), _ALL)
 
         def scored(value: float) -> Score:
-            return score(metric, replace(template, name="", prediction=Node(value), quantiles=(), baseline=template))
+            return score(metric, replace(plain, prediction=Node(value)))
 
-        if not self._best or metric.loss is None or metric.per_series or not scored(1.0).comparable:
-            return None
-        reads_more = len({name for node in scored(1.0).totals for name in node.columns()}) > 1
+        mean = float(np.average(actuals.values, weights=actuals.weights))
+        if best.quantiles:
+            return _Fit([actuals.pooled(0.5)], scored, _ALL)
+        reads_more = metric.per_series or len({name for node in scored(1.0).totals for name in node.columns()}) > 1
         if metric.rewards is Statistic.MEAN and not reads_more:
-            return _Fit([float(np.average(actuals.values, weights=actuals.weights))], scored, _ALL)
-        levels = _LEVELS if metric.rewarded_level is None or reads_more else [metric.rewarded_level]
-        return _Fit(sorted(set(map(actuals.pooled, levels))), scored, _ALL)
+            return _Fit([mean], scored, _ALL)
+        if metric.rewarded_level is None or reads_more:
+            return _Fit(sorted({mean, *map(actuals.pooled, _LEVELS)}), scored, _ALL)
+        return _Fit(self._around(actuals, metric.rewarded_level), scored, _ALL)
+
+    def _around(self, entries: Entries, level: float) -> list[float]:
+        """The quantile alone or, where its bucket of the grid holds too many rows to pin it down, a search of that."""
+        value = entries.pooled(level)
+        if self._exact or entries.weights[entries.values == value].sum() < 0.02 * entries.weights.sum():
+            return [value]
+        return sorted({value, *(value * (1 + np.linspace(-1, 1, 21) / 128)).tolist()})
 
     def _offset_fit(self, model: Model, errors: Entries) -> _Fit | None:
         cost, fitted = self._study.costs["base"], errors.only(errors.groups == 0)
@@ -136,7 +156,7 @@ class Hindsight:
             return self._cost(replace(model, prediction=Node(np.add, model.prediction, Node(offset))))
 
         if cost.level is not None and cost.capacity is None and cost.floor is None:
-            return _Fit([0.0 - fitted.pooled(1 - cost.level)], scored, _FITTED)
+            return _Fit([0.0 - each for each in reversed(self._around(fitted, 1 - cost.level))], scored, _FITTED)
         return _Fit(sorted({0.0, *(0.0 - fitted.pooled(level) for level in _LEVELS)}), scored, _FITTED)
 
     def _cost(self, model: Model) -> Score:
@@ -144,8 +164,7 @@ class Hindsight:
 
     def _on_small(self, model: Model) -> list[Node]:
         assert self._small
-        totals = score(self._study.loss, model).totals
-        return [Node(np.where, self._small, node, ZERO) for node in (totals[0], totals[-1])]
+        return [Node(np.where, self._small, node, ZERO) for node in self._study.loss_terms(model)]
 
     def _plan(self, blocks: Blocks | None) -> Plan:
         return Plan(Wanted(self._study.actual, self._study.weight), blocks is not None)
@@ -164,5 +183,9 @@ class Hindsight:
 
     def _scorer(self, plan: Plan, blocks: Blocks | None) -> Scorer:
         groupings = [Grouping(), *([Grouping((self._halves,))] if self._offsets else [])]
-        view = self._measure(plan.wanted, groupings, blocks).view(range(len(groupings)))
-        return Scorer(view, self._study.config.intervals.level)
+        count, series = len(groupings), self._study.config.columns.series
+        if series and self._study.deciding.per_series:
+            groupings += [each.by_series(series) for each in groupings]
+        measured = self._measure(plan.wanted, groupings, blocks)
+        by_series = measured.view(range(count, len(groupings))) if len(groupings) > count else None
+        return Scorer(measured.view(range(count)), self._study.config.intervals.level, by_series)

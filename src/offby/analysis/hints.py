@@ -53,7 +53,13 @@ class Usual:
             if proportional and unusual and partner and 0.4 < value / factor / partner < 2.5:
                 return f"about {words} times what was expected"
         for factor, words in _SLIPS.items():
-            if abs(value) > 20 * self._large and abs(value / factor - partner) <= 2 * self._large_error:
+            # Where most actuals are zero, as with claims, a huge value is the nature of the data.
+            if (
+                self._middle
+                and factor < 1e6
+                and abs(value) > 20 * self._large
+                and abs(value / factor - partner) <= 2 * self._large_error
+            ):
                 return f"far beyond all usual values, and ordinary if divided by {words}"
         return None
 

@@ -25,13 +25,18 @@ from offby.reading.batch import join_keys
 EACH_WAY = 10
 
 
-def keep(study: Study, keys: Sequence[Key]) -> Keep | None:
+def keep(study: Study, keys: Sequence[Key], numeric: frozenset[str]) -> Keep | None:
+    """One row more than is listed, which marks where the large errors end."""
     top, screen = study.config.large_errors.top, study.screen
     errors, numbers = (
         tuple(model.error for model in study.models),
-        (screen.actual, *screen.predictions, *screen.required),
+        tuple(screen.numbers),
     )
-    return Keep(top, errors, screen.ids, numbers, tuple(study.context), tuple(dict.fromkeys(keys))) if top else None
+    return (
+        Keep(top + 1, errors, screen.ids, numeric, numbers, tuple(study.context), tuple(dict.fromkeys(keys)))
+        if top
+        else None
+    )
 
 
 def plan(sums: Plan, study: Study) -> None:
@@ -58,14 +63,13 @@ class LargeErrors:
         self._slicings = [self._occupancy(*each) for each in views]
 
     def bars(self, scored_rows: int) -> list[float]:
-        """Per model, the size of its smallest large error, so that no more than a tenth of the rows are large."""
-        top = min(self._rows.keep.top, scored_rows // (10 * len(self._errors)), len(self._actual))
-        bars: Any = np.sort(np.abs(self._errors))[:, -top] if top and len(self._errors) > 1 else []
-        return [float(bar) or np.inf for bar in bars]
+        """Per model, the size above which its errors are large, so that no more than a tenth of the rows are."""
+        top = min(self._rows.keep.top - 1, scored_rows // (10 * len(self._errors)), len(self._actual) - 1)
+        return np.sort(np.abs(self._errors))[:, -top - 1].tolist() if top and len(self._errors) > 1 else []
 
     def tables(self) -> tuple[pa.Table, pa.Table]:
         """The largest by size, and the few largest in each direction."""
-        by_size, each_way, top = [], [], self._rows.keep.top
+        by_size, each_way, top = [], [], self._study.config.large_errors.top
         for at, (model, error) in enumerate(zip(self._study.models, self._errors, strict=True)):
             both = largest(np.abs(error), top)
             sides = [largest(np.where(sign * error > 0, sign * error, -1), min(top, EACH_WAY)) for sign in (-1, 1)]

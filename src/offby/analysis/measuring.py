@@ -17,10 +17,13 @@ from offby.engine.keys import Blocks, Halves, Key, Periods, Values
 from offby.engine.passes import Passes
 from offby.engine.program import Wanted
 from offby.engine.survey import Survey
-from offby.engine.tables import Grouping
+from offby.engine.tables import MAX_SLICES, Grouping
+from offby.errors import InputRefused
+from offby.metrics.expression import ONE
 from offby.validation.screen import Ledger
 
-MAX_SLICES, MAX_MODEL_SLICES, MAX_SERIES_SLICES = 500_000, 2_000_000, 20_000_000
+MAX_MODEL_SLICES = 2_000_000
+FEW_SERIES = 5
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Measurement:
     passes: Passes
 
     def again(self, wanted: Wanted, groupings: Sequence[Grouping], blocks: Blocks | None) -> Measured:
-        job = Job(wanted, tuple(groupings), self.passes.source.rows, blocks)
+        job = Job(wanted, tuple(groupings), self.passes.source.rows, blocks, tuple(range(len(groupings))))
         return Measured(self.passes.again("Fitting", job.columns, partial(Summary, job)))
 
     def dependence(self) -> dict[str, Any]:
@@ -49,7 +52,7 @@ class Measurement:
             return {"method": "rows", "description": "treat the rows as independent", "window": window}
         column, by = blocks.key.column, getattr(blocks.key, "by", None)
         if blocks.in_time:
-            words = f"allow for dependence over time, between {blocks.count:,} {by or 'step'}s of {column}"
+            words = f"allow for dependence over time, between {blocks.named:,} {by or 'step'}s of {column}"
             return {"method": "time", "description": words, "window": window}
         many = f"{blocks.count:,}" if blocks.labels else f"more than {blocks.count:,}"
         words = f"allow for dependence within clusters: {many} {by or 'value'}s of {column}"
@@ -62,6 +65,8 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     survey = Survey(passes, cuts, config.discover, config.columns.time, study.cluster, earlier_edges)
     in_time = survey.periods if survey.periods and survey.periods.count > 1 else None
     blocks = survey.clusters or (None if config.intervals.independent else in_time)
+    if blocks and blocks.count < FEW_SERIES and not config.columns.cluster:
+        blocks = in_time or blocks  # too few series to cluster by
     halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or survey.clusters)
 
     shown = [(), *(tuple(map(survey.key, slicing)) for slicing in study.slicings)]
@@ -69,22 +74,24 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     limit = min(MAX_SLICES, MAX_MODEL_SLICES // len(study.models))
     groupings = [Grouping(keys, limit=limit) for keys in searched]
     if any(metric.per_series for metric in study.metrics):
-        groupings += [
-            Grouping((*keys, Values(config.columns.series or "")), False, MAX_SERIES_SLICES) for keys in shown
-        ]
+        groupings += [Grouping(keys).by_series(config.columns.series or "") for keys in shown]
     by_series = range(len(searched), len(groupings))
     groupings += [Grouping((in_time.key,), blocked=False)] if in_time else []
 
     plan = Plan(Wanted(study.actual, study.weight), blocked=blocks is not None)
     for module in (scores, bias, costs, large_errors, findings, checks):
         module.plan(plan, study)
-    keep = large_errors.keep(study, [*(key for keys in searched for key in keys), *([in_time.key] if in_time else [])])
+    keep = large_errors.keep(
+        study, [*(key for keys in searched for key in keys), *([in_time.key] if in_time else [])], passes.source.numeric
+    )
     job = Job(
         plan.wanted, tuple(groupings), passes.source.rows, blocks, shapes=shapes.terms(study), halves=halves, keep=keep
     )
     per_series = any(each.quantiles for metric in study.metrics if metric.per_series for each in study.scores(metric))
     job = replace(job, with_quantiles=(*range(len(shown)), *(by_series if per_series else ())))
     measured = Measured(passes.validating(job.columns, partial(Summary, job), ledger))
+    if not measured.overall.total(ONE)[0] > 0:
+        raise InputRefused(f'Refused {passes.source.label}: "{config.columns.weight}" is zero in every row to score.')
     ranges = range(len(shown)), range(len(searched)), by_series, range(by_series.stop, len(groupings))
     titles = _titles(searched)
     return Measurement(measured, titles, *ranges, survey.window, halves, survey.edges, passes)

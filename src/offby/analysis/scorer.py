@@ -78,6 +78,10 @@ class Scorer:
     def effective_rows(self) -> Floats:
         return effective_rows(self.sums)
 
+    def has_enough(self) -> Any:
+        """The slices that are large enough for an interval."""
+        return (self.sums.total(ONE, 0) >= FEWEST_ROWS) & (self.method.units >= FEWEST_BLOCKS)
+
     def method_name(self, score: Score) -> str:
         blocks = self.sums.blocks
         return (
@@ -113,6 +117,8 @@ class Scorer:
         undefined(~np.isfinite(value), metric.undefined)
         inputs = [*map(sums.total, score.totals), *([sums.actual_variance()] if score.reads_variance else [])]
         undefined(~np.isfinite(inputs).all(axis=0) if inputs else np.isinf(value), "the numbers are too large to sum")
+        if inputs:
+            undefined(np.isnan(inputs).any(axis=0), "some row has no value, or the numbers are too large to sum")
         if metric.domain:
             outside, skipped = sums.total(score.outside, 0), metric.domain.skipped
             undefined(outside == sums.total(ONE, 0) if skipped else outside > 0)

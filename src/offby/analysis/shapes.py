@@ -9,7 +9,6 @@ import numpy as np
 
 from offby.analysis.study import Study
 from offby.engine.distribution import Distributions, Entries
-from offby.metrics.definition import score
 from offby.metrics.expression import Node
 from offby.metrics.rows import Model
 from offby.words import round_step
@@ -18,13 +17,13 @@ BANDS, BARS, WORST = 10, 40, 0.01
 
 
 def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
-    errors = [(model.error, score(study.loss, model).totals[0]) for model in study.models]
+    errors = [(model.error, study.loss_terms(model)[0]) for model in study.models]
     return (*errors, *((model.prediction, study.actual) for model in study.models), (study.actual, study.actual))
 
 
 class Shapes:
     def __init__(self, study: Study, distributions: Distributions) -> None:
-        self._models = study.models
+        self._models, self.exact = study.models, distributions.exact
         self._entries = lru_cache(maxsize=8)(lambda column: next(distributions.entries(column)))
 
     def errors(self, model: Model) -> Entries:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any
 
 from offby.config import code
@@ -19,6 +20,8 @@ from offby.validation.screen import Screen
 from offby.words import suggestion
 
 Slicing = tuple[Cut, ...]
+
+_runs = count()
 
 
 @dataclass(frozen=True)
@@ -100,16 +103,18 @@ class Study:
         config, columns = self.config, self.config.columns
         predictions = _columns(n for m in self.models for n in (m.prediction, *(node for _, node in m.quantiles)))
         scales = _columns(node for node in (self.baseline.scale, self.baseline.rms_scale) if node)
-        used = _columns([self.weight, *self._terms()])
+        priced = _columns([self.weight, *(trace(cost.total, self.baseline) for cost in self.costs.values())])
+        used = [*priced, *(name for name in _columns(self._terms()) if name not in (*scales, *priced))]
         rates = (v for cost in self.costs.values() for v in (cost.over, cost.under, cost.tolerance, cost.penalty))
         return Screen(
             actual=self.actual.op,
             predictions=predictions,
-            required=tuple(name for name in used if name not in (self.actual.op, *predictions, *scales)),
+            required=tuple(name for name in used if name not in (self.actual.op, *predictions)),
             non_negative=tuple(name for name in [columns.weight, *scales, *rates] if isinstance(name, str)),
             optional=(*scales, *(cut.column for cut in config.cuts if cut.bins)),
             times=tuple(dict.fromkeys(filter(None, [columns.time, *(cut.column for cut in config.cuts if cut.by)]))),
             ids=tuple(columns.id),
+            blocks=tuple(filter(None, [columns.time, self.cluster.column if self.cluster else None])),
             rules=tuple(config.rules),
             drop=config.missing_predictions == "drop",
         )
@@ -119,17 +124,20 @@ class Study:
         config, screen = self.config, self.screen
         cuts = [*(cut for each in self.slicings for cut in each), *config.discover]
         groups = [cut.column for cut in cuts if not cut.by and not cut.bins]
-        others = [*screen.ids, *self.context, *(rule.column for rule in config.rules)]
-        others += [self.cluster.column] if self.cluster else []
+        keys = (*screen.ids, *([self.cluster.column] if self.cluster else []), *(rule.column for rule in config.rules))
         series = [config.columns.series] if config.columns.series else []
-        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, tuple(others))
+        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, keys, tuple(self.context))
+
+    def loss_terms(self, model: Model) -> tuple[Node, Node]:
+        """The two terms whose sums `loss` is the ratio of: a row's loss, and whether the row counts."""
+        totals = score(self.loss, model).totals
+        return totals[0], totals[-1]
 
     def scores(self, metric: Metric) -> list[Score]:
         return [score(metric, model) for model in self.models]
 
     def _terms(self) -> Iterator[Node]:
         for model in self.models:
-            yield from (trace(cost.total, model) for cost in self.costs.values())
             for each in (score(metric, model) for metric in self.metrics):
                 yield from (*each.totals, *each.maxima, *dict(each.quantiles), each.outside)
 
@@ -152,7 +160,7 @@ def _models(config: Config, sides: Mapping[str | None, Mapping[str, str]]) -> tu
     rms_scale = columns.rms_scale or (RMS_SCALE if config.training else None)
     assert columns.actual
     shared: dict[str, Any] = {"actual": Node(columns.actual), "scale": scale and Node(scale)}
-    shared["rms_scale"] = rms_scale and Node(rms_scale)
+    shared |= {"rms_scale": rms_scale and Node(rms_scale), "run": next(_runs)}
     models = []
     for side, wide in sides.items():
         for column in columns.predictions:
@@ -191,13 +199,14 @@ def _costs(config: Config) -> dict[str, Cost]:
 
 
 def _cost(scenario: str, base: dict[str, Any], change: dict[str, Any]) -> Cost:
-    """A scenario keeps what it does not change, but a loss function and rates replace each other."""
+    """A scenario keeps what it does not change or set to null, but a loss function and rates replace each other."""
     rates, place = (
         {"over", "under", "tolerance", "penalty"},
         "`cost`" if scenario == "base" else f'Scenario "{scenario}"',
     )
-    replaced = rates if "loss" in change else {"loss"} if rates & set(change) else set()
+    replaced = rates if change.get("loss") else {"loss"} if rates & set(change) else set()
     given = {key: value for key, value in base.items() if key not in replaced} | change
+    given = {key: value for key, value in given.items() if value is not None}
     if "loss" in given and rates & set(given):
         raise ConfigError(f"{place} has both a `loss` function and rates. The function replaces them, so keep one.")
     if "loss" in given:

@@ -112,6 +112,7 @@ class Jackknife:
         self._df = np.maximum(self.units - 1, 0)
         if sums.blocks and sums.blocks.in_time:  # the number of cosines that Lazarus, Lewis, Stock and Watson advise
             periods = np.minimum(self.units * self._cells.span, sums.blocks.count)
+            periods = np.minimum(periods, sums.blocks.days or np.inf)  # the hours of one day may well move together
             self._df = np.minimum(self._df, np.maximum(np.floor(0.4 * periods ** (2 / 3)), 3))
         # A few large blocks among many small ones leave as little to go by as a few blocks.
         squared = np.bincount(self._cells.slices, sums.total(ONE, lanes=self._cells.lanes) ** 2, len(sums))

@@ -105,7 +105,8 @@ class Verdict:
         constant, (best, value), metric = self.constant, self._ranked[0], self.study.deciding
         if not constant or (constant.beaten and constant.clearly is not False):
             return None
-        always = f"always predicting {amount(constant.prediction, self.study.config.unit, 4)}, chosen in hindsight"
+        what = "the same quantiles" if constant.several else amount(constant.prediction, self.study.config.unit, 4)
+        always = f"always predicting {what}, chosen in hindsight"
         figures = f"({self._shown(constant.value)} against {self._shown(value)})"
         who = "No model is" if len(self.study.models) > 1 else f"{best.name} is not"
         if constant.beaten:

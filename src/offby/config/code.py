@@ -1,6 +1,6 @@
 """Users' own losses, metrics and schemas, named in the settings by import path."""
 
-import importlib
+import importlib.util
 import runpy
 from functools import lru_cache, reduce
 from pathlib import Path
@@ -17,7 +17,7 @@ def anchored(code: Any, folder: Path) -> Any:
     """An import path as a file's full path, where it names a file beside the config."""
     if not is_import_path(code):
         return code
-    module, _, name = code.rpartition(":")
+    module, name = _split(code)
     file = folder / (module if module.endswith(".py") else module.replace(".", "/") + ".py")
     return f"{file.resolve()}:{name}" if file.is_file() else code
 
@@ -26,7 +26,7 @@ def load(code: Any) -> Any:
     """The object that `package.module:name` or `file.py:name` names. An object is returned as it is."""
     if not isinstance(code, str):
         return code
-    module, _, name = code.rpartition(":") if ":" in code else code.rpartition(".")
+    module, name = _split(code)
     try:
         if module.endswith(".py"):
             return _run(module, Path(module).read_bytes())[name]
@@ -39,9 +39,17 @@ def source_of(code: Any) -> bytes | None:
     """The text of the file behind an import path, so that an edit counts as a change of settings."""
     if not isinstance(code, str):
         return None
-    module = (code.rpartition(":") if ":" in code else code.rpartition("."))[0]
-    file = module if module.endswith(".py") else importlib.import_module(module).__file__
-    return Path(file).read_bytes() if file else None
+    module = _split(code)[0]
+    try:
+        file = module if module.endswith(".py") else getattr(importlib.util.find_spec(module), "origin", None)
+        return Path(file).read_bytes() if file else None
+    except (ImportError, OSError, ValueError):  # `load` explains it
+        return None
+
+
+def _split(code: str) -> tuple[str, str]:
+    module, _, name = code.rpartition(":" if ":" in code else ".")
+    return module, name
 
 
 @lru_cache(maxsize=32)

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 
 def _as_list(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value  # such as a frame's `columns`
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -60,6 +62,10 @@ def _level(value: Any) -> Any:
     return {"mean": None, "median": 0.5}.get(value.lower(), value) if isinstance(value, str) else value
 
 
+def _share(value: Any) -> Any:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
 def _text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -71,6 +77,7 @@ Location = Annotated[
 ]
 Amount = Annotated[float | str, BeforeValidator(_number_or_column)]
 Rate = Annotated[Amount, AfterValidator(_not_negative)]
+Bound = Annotated[float, BeforeValidator(_share)]
 Level = Annotated[float, Field(gt=0, lt=1)]
 Code = Annotated[Any, PlainSerializer(_import_path)]  # `module:name`, or in Python the object itself
 Period = Literal["hour", "day", "week", "month", "quarter", "year", "weekday", "hour_of_day"]
@@ -93,10 +100,14 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             return given
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        unknown = [f'unknown key "{key}". {suggestion(str(key), known)}' for key in given if key not in known]
+        misplaced = dict.fromkeys(Columns.model_fields if "columns" in known else (), "It belongs under `columns`.")
+        unknown = [
+            f'unknown key "{k}". {misplaced.get(k) or suggestion(str(k), known)}' for k in given if k not in known
+        ]
         if unknown:
             raise ValueError(" ".join(unknown))
-        return {key: value for key, value in given.items() if value is not None}
+        nullable = {field.alias or name for name, field in cls.model_fields.items() if field.default is None}
+        return {key: value for key, value in given.items() if value is not None or key in nullable}
 
 
 class Cut(Section):
@@ -164,6 +175,10 @@ class CostSettings(Scenario):
     rationale: str | None = None
     scenarios: dict[str, Scenario] = Field({}, max_length=50)
 
+    @field_serializer("scenarios")
+    def _only_their_changes(self, scenarios: dict[str, Scenario]) -> dict[str, Any]:
+        return {name: each.model_dump(mode="json", exclude_unset=True) for name, each in scenarios.items()}
+
     @field_validator("scenarios")
     @classmethod
     def _not_base(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
@@ -175,10 +190,10 @@ class CostSettings(Scenario):
 class Gate(Section):
     metric: str
     model: str | None = None
-    min: float | None = None
-    max: float | None = None
+    min: Bound | None = None
+    max: Bound | None = None
     against: Literal["baseline", "previous"] | None = None
-    max_worse: float | None = Field(None, gt=-1)
+    max_worse: Bound | None = Field(None, gt=-1)
     sure: bool = False
     per: Slicing | None = None
     where: dict[str, Text] = {}
@@ -202,7 +217,7 @@ class Rule(Section):
     min: float | None = None
     max: float | None = None
     allowed: Several[Text] | None = None
-    max_missing: float | None = Field(None, ge=0, le=1)
+    max_missing: Bound | None = Field(None, ge=0, le=1)
 
 
 class PartitionFilter(Section):
@@ -284,15 +299,15 @@ class Config(Section):
     own_schema: Code = Field(None, alias="schema")
     large_errors: LargeErrors = Field(default_factory=LargeErrors)
     gates: Several[Gate] = Field([], max_length=1000)
-    schedule: Schedule | None = None
+    schedule: Annotated[Schedule, BeforeValidator(_named_by("cron"))] | None = None
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)
     dask: Location | None = None
 
     @field_validator("name")
     @classmethod
-    def _folder_name(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w .=+-]{0,99}", name):
+    def _folder_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w .=+-]{0,99}", name):
             raise ValueError("it names a folder: use up to 100 letters, digits, spaces and . _ - = +")
         return name
 

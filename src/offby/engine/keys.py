@@ -152,9 +152,13 @@ def _ticks(times: pa.Array, seconds: int) -> tuple[Ints, pa.Array]:
     """A code per row for its tick of that many seconds, and the start of each tick."""
     counts = times.cast(pa.int64())
     ticks = (counts.fill_null(0) if counts.null_count else counts).to_numpy() // (seconds * 1_000_000)
-    low, span = ticks.min(), ticks.max() - ticks.min() + 1
+    low = ticks.min()
+    span = ticks.max() - low + 1
     if span <= len(ticks) and not times.null_count:
-        codes, distinct = (ticks - low).astype(np.int32), pa.array(np.arange(low, low + span))
+        codes, distinct = (
+            np.subtract(ticks, low, dtype=np.int32, casting="unsafe"),
+            pa.array(np.arange(low, low + span)),
+        )
     else:
         codes, distinct = encode(pa.array(ticks, mask=truths(times.is_null())))
     return codes, pc.multiply(distinct, seconds).cast(pa.timestamp("s", times.type.tz))
@@ -168,6 +172,12 @@ class Blocks:
     labels: tuple[str | None, ...] | None  # None where there are so many that they are hashed into `count` groups
     count: int
     in_time: bool = False
+    days: int | None = None  # that the periods cover, where they are no longer than a day
+
+    @property
+    def named(self) -> int:
+        """How many there are, without the one that rows with a missing value form."""
+        return self.count - (None in (self.labels or ()))
 
     @cached_property
     def _known(self) -> pa.Array:
@@ -204,7 +214,8 @@ class Halves(Key):
         if self.blocks is None:
             half = _groups([batch.numbers(name) for name in self.columns], 2)
         elif self.blocks.in_time:
-            half = (self.blocks.of(batch) >= self.blocks.count // 2).astype(np.int32)
+            dated, blocks = self.blocks.named, self.blocks.of(batch)
+            half = ((blocks >= dated // 2) & (blocks < dated)).astype(np.int32)  # rows without a time are not later
         else:
             half = self.blocks.of(batch) & 1
         return half, pa.array(["fitted", "held out"])

@@ -12,7 +12,7 @@ from offby.compiled import compiled, read_only
 from offby.engine.keys import Key
 from offby.metrics.expression import Floats, Ints, Node
 from offby.reading.batch import Batch
-from offby.reading.values import to_text
+from offby.reading.values import is_text, to_text
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Keep:
     top: int
     errors: tuple[Node, ...]
     ids: tuple[str, ...]
+    numeric: frozenset[str]  # the columns that hold numbers in every file
     numbers: tuple[str, ...]
     context: tuple[str, ...]
     keys: tuple[Key, ...]
@@ -68,31 +69,40 @@ class Largest:
         bar = np.partition(size, -top)[-top]
         tied = rows[size == bar]
         if len(tied) > top and self.keep.ids:
-            ids = pa.table({str(at): batch.keys(name).take(tied) for at, name in enumerate(self.keep.ids)})
-            tied = tied[pc.bottom_k_unstable(ids, top, ids.column_names).to_numpy()]
+            ids = pa.table(self._ids(batch)).take(tied)
+            tied = tied[pc.select_k_unstable(ids, top, _ascending(ids)).to_numpy()]
         return np.concatenate([rows[size > bar], tied])
+
+    def _ids(self, batch: Batch) -> dict[str, pa.Array]:
+        columns = {}
+        for name in self.keep.ids:
+            if name in self.keep.numeric and is_text(batch.layout.types[name]):  # integers here and floats there
+                columns[f"order {name}"] = pa.array(batch.numbers(name))
+            columns[f"id {name}"] = batch.keys(name)
+        return columns
 
     def _table(self, batch: Batch) -> pa.Table:
         keep = self.keep
-        columns = [
-            *map(batch.keys, keep.ids),
-            *(pa.array(batch.numbers(name)) for name in keep.numbers),
-            *(to_text(batch.column(name)) for name in keep.context),
-            *(labels.take(codes) for codes, labels in (key.encode(batch) for key in keep.keys)),
-        ]
-        return pa.table(columns, list(map(str, range(len(columns)))))
+        columns = self._ids(batch) | {f"number {name}": batch.numbers(name) for name in keep.numbers}
+        columns |= {f"context {name}": to_text(batch.column(name)) for name in keep.context}
+        encoded = (key.encode(batch) for key in keep.keys)
+        return pa.table(columns | {f"key {at}": labels.take(codes) for at, (codes, labels) in enumerate(encoded)})
 
     def _compact(self) -> None:
         if not self._held:
             return
         table = pa.concat_tables(self._held)
-        rows = KeptRows(self.keep, table.sort_by([(name, "ascending") for name in table.column_names]))
+        rows = KeptRows(self.keep, table.take(pc.sort_indices(table, _ascending(table))))
         wanted = []
         for bars, error in zip(self._bars, self.keep.errors, strict=True):
             for at, size in enumerate(_sizes(rows.evaluate(error))):
                 wanted.append(largest(size, self.keep.top))
                 bars[at] = size[wanted[-1][-1]] if len(wanted[-1]) == self.keep.top else 0
         self._held = [rows.table.take(np.unique(np.concatenate(wanted)))]
+
+
+def _ascending(table: pa.Table) -> list[tuple[pc.Expression, str]]:
+    return [(pc.field(at), "ascending") for at in range(table.num_columns)]
 
 
 def _sizes(error: Floats) -> list[Floats]:
@@ -112,21 +122,16 @@ class KeptRows:
     table: pa.Table
 
     def evaluate(self, node: Node) -> Floats:
-        def column(name: str) -> Floats:
-            return self.table.column(len(self.keep.ids) + self.keep.numbers.index(name)).to_numpy()
-
-        return np.broadcast_to(node.evaluate(column), len(self.table))
+        return np.broadcast_to(node.evaluate(lambda name: self.table[f"number {name}"].to_numpy()), len(self.table))
 
     def ids(self) -> list[pa.Array]:
-        return [self.table.column(at).combine_chunks() for at in range(len(self.keep.ids))]
+        return [self.table[f"id {name}"].combine_chunks() for name in self.keep.ids]
 
     def context(self, name: str) -> list[str | None]:
-        return self.table.column(
-            len(self.keep.ids) + len(self.keep.numbers) + self.keep.context.index(name)
-        ).to_pylist()
+        return self.table[f"context {name}"].to_pylist()
 
     def labels(self, key: Key) -> pa.Array:
-        return self.table.column(self.keep.keys.index(key) - len(self.keep.keys)).combine_chunks()
+        return self.table[f"key {self.keep.keys.index(key)}"].combine_chunks()
 
 
 @compiled

@@ -47,52 +47,43 @@ class _Labels:
         return tuple(labels.take(np.argsort(self.key.ranks(labels))).to_pylist())
 
 
-@dataclass
-class _Extent:
-    column: str
-    least: float = math.inf
-    whole: bool = True
-    greatest: float = -math.inf
-
-    def add(self, batch: Batch) -> None:
-        values = batch.numbers(self.column)
-        values = values[np.isfinite(values)]
-        self.merge(
-            _Extent(
-                self.column,
-                values.min(initial=math.inf),
-                bool((values == np.floor(values)).all()),
-                values.max(initial=-math.inf),
-            )
-        )
-
-    def merge(self, other: "_Extent") -> None:
-        self.least, self.whole = min(self.least, other.least), self.whole and other.whole
-        self.greatest = max(self.greatest, other.greatest)
-
-
 class _Spread:
-    """Measured from the least value, where the logarithmic grid is fine enough even for years or latitudes."""
+    """A column's distribution, measured from `centre`. Near that the logarithmic grid is fine, even for years."""
 
-    def __init__(self, column: str, least: float, rows: int) -> None:
-        self.column, self.least, self.distribution = column, least, Distributions(1, rows)
+    def __init__(self, column: str, rows: int, centre: float = 0.0) -> None:
+        self.column, self.centre, self.distribution = column, centre, Distributions(1, rows, carries=True)
+        self.least, self.greatest, self.whole = math.inf, -math.inf, True
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self.column)
-        self.distribution.add([values - self.least], [], None, [np.zeros(len(values), np.int32)])
+        if len(values := values[np.isfinite(values)]):
+            self._extend(values.min(), values.max(), bool((values == np.floor(values)).all()))
+            self.distribution.add([values - self.centre], [values], None, [np.zeros(len(values), np.int32)])
 
     def merge(self, other: "_Spread") -> None:
+        self._extend(other.least, other.greatest, other.whole)
         self.distribution.merge(other.distribution, [np.zeros(1, np.int32)])
 
-    def edges(self, bins: int, whole: bool) -> tuple[float, ...]:
-        """Edges that share the rows evenly, each rounded as far as its distance from its neighbours allows."""
+    def _extend(self, least: float, greatest: float, whole: bool) -> None:
+        self.least, self.greatest, self.whole = (
+            min(self.least, least),
+            max(self.greatest, greatest),
+            self.whole and whole,
+        )
+
+    def quantiles(self, levels: Any) -> list[float]:
         [entries] = self.distribution.entries(0)
-        entries = entries.only(np.isfinite(entries.values))
-        marks = np.unique([self.least + entries.pooled(at / bins) for at in range(bins + 1)])
+        return [self.centre + entries.pooled(level) for level in levels]
+
+    def edges(self, bins: int) -> tuple[float, ...]:
+        """Edges that share the rows evenly, each rounded as far as its distance from its neighbours allows."""
+        if self.least > self.greatest:
+            return ()
+        marks = np.unique(self.quantiles(np.linspace(0, 1, bins + 1)))
         inner = marks[1:-1] if len(marks) > 2 else marks[1:]
         gaps = np.minimum(np.diff(marks), np.append(np.diff(marks)[1:], np.inf))
         rounded = (round(float(mark), -math.floor(math.log10(gap / 2))) for mark, gap in zip(inner, gaps, strict=False))
-        return tuple(sorted({float(math.ceil(edge)) if whole else edge for edge in rounded}))
+        return tuple(sorted({float(math.ceil(edge)) if self.whole else edge for edge in rounded}))
 
 
 class _Probes:
@@ -130,7 +121,7 @@ class Survey:
             cut.column for cut in searched if cut == Cut(column=cut.column) and cut.column in self._source.numeric
         ]
         numeric = [*counted, *plain, *([step] if step else [])]
-        first: dict[Any, Any] = {("extent", name): partial(_Extent, name) for name in numeric}
+        first: dict[Any, Any] = {("spread", name): partial(_Spread, name, self._source.rows) for name in numeric}
         first |= {("few", name): partial(_Labels, Values(name), FEW_VALUES) for name in plain}
         periods: list[Key] = [Periods(time, by) for by in ("day", "week", "month", "year")] if time else []
         first |= {key: partial(_Labels, key, MOST_PERIODS) for key in ([Values(step)] if step else periods)}
@@ -172,21 +163,29 @@ class Survey:
         if cut.bins or cut.by or ("few", cut.column) not in self._found:
             return cut.bins if isinstance(cut.bins, int) else None
         many = self._found["few", cut.column].seen is None
-        return DEFAULT_BINS if many and (searched or not self._found["extent", cut.column].whole) else None
+        return DEFAULT_BINS if many and (searched or not self._found["spread", cut.column].whole) else None
 
     def _fit_edges(
         self, wanted: set[tuple[str, int]], earlier: Mapping[str, Sequence[float]], step: str | None
     ) -> None:
         known = {(name, bins) for name, bins in wanted if f"{name}/{bins}" in earlier and name != step}
         self.edges = {f"{name}/{bins}": tuple(earlier[f"{name}/{bins}"]) for name, bins in sorted(known)}
-        extents = {name: self._found.get(("extent", name), _Extent(name, 0, False)) for name, _ in wanted - known}
-        filled = [name for name, extent in extents.items() if extent.least < math.inf]
-        spreads = self._look({n: partial(_Spread, n, extents[n].least, self._source.rows) for n in filled}, filled)
-        for name, bins in sorted(wanted - known):
-            self.edges[f"{name}/{bins}"] = spreads[name].edges(bins, extents[name].whole) if name in spreads else ()
+        spreads: dict[str, Any] = {name: self._found.get(("spread", name)) for name, _ in wanted - known}
+        spreads |= self._look(
+            {n: partial(_Spread, n, self._source.rows) for n, s in spreads.items() if not s}, [*spreads]
+        )
+        rough = {
+            name: each for name, each in spreads.items() if not each.distribution.exact and each.least < each.greatest
+        }
+        centres = {name: float(f"{each.quantiles([0.5])[0]:.9g}") for name, each in rough.items()}
+        spreads |= self._look(
+            {n: partial(_Spread, n, self._source.rows, centre) for n, centre in centres.items()}, [*rough]
+        )
+        self.edges |= {f"{name}/{bins}": spreads[name].edges(bins) for name, bins in sorted(wanted - known)}
 
     def _periods(self, time: str, step: str | None) -> Blocks:
         """Days where they are neither too few nor too many, else the nearest unit that is."""
+        days = None
         if step:
             key: Key = Bins(step, self.edges.pop(f"{step}/{MOST_PERIODS // 4}", ()))
             found = self._found[Values(step)]
@@ -196,16 +195,19 @@ class Survey:
             found = next((each for each in coarser if each.seen is not None), None)
             found = found or self._labels(Periods(time, "year"), 20_000)
             finer = ["hour", "minute", "second"] if found.key.by == "day" else []
+            days = len(found.seen) if finer else None
             while finer and len(found.seen) < ENOUGH_PERIODS:
                 attempt = self._labels(Periods(time, finer.pop(0)), 60 * ENOUGH_PERIODS)
                 found = attempt if attempt.seen and len(attempt.seen) > len(found.seen) else found
-        return Blocks(found.key, found.ordered(), max(len(found.seen), 1), in_time=True)
+            if days and len(found.seen) == days >= 5:  # such as the first of each month
+                found = [each for each in coarser if len(each.seen) == days][-1]
+        return Blocks(found.key, found.ordered(), max(len(found.seen), 1), in_time=True, days=days)
 
     def _window(self, periods: Blocks, step: str | None) -> dict[str, str] | None:
         if not (labels := [label for label in periods.labels or () if label]):
             return None
         if step:
-            extent = self._found["extent", step]
+            extent = self._found["spread", step]
             labels = [np.format_float_positional(end, trim="-") for end in (extent.least, extent.greatest)]
         return {"from": labels[0], "to": labels[-1], "by": getattr(periods.key, "by", "step")}
 

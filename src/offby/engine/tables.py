@@ -11,7 +11,7 @@ import numpy as np
 from offby.compiled import hot, read_only
 from offby.engine import kernel
 from offby.engine.index import Index
-from offby.engine.keys import Blocks, Key
+from offby.engine.keys import Blocks, Key, Values
 from offby.engine.program import Program, aligned_zeros
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
@@ -19,6 +19,7 @@ from offby.reading.batch import Batch
 from offby.reading.values import Vocabulary
 from offby.words import listing
 
+MAX_SLICES, MAX_SERIES_SLICES = 500_000, 20_000_000
 CELL_BUDGET = 32_768  # per slicing; past it, neighbouring blocks are joined
 FEWEST_BLOCKS = 8
 CROSS_CELLS = 4096
@@ -29,7 +30,10 @@ _FEW_CELLS = 64
 class Grouping:
     keys: tuple[Key, ...] = ()
     blocked: bool = True  # whether it needs intervals, and so its sums per block
-    limit: int = 500_000
+    limit: int = MAX_SLICES
+
+    def by_series(self, column: str) -> "Grouping":
+        return Grouping((*self.keys, Values(column)), False, MAX_SERIES_SLICES)
 
 
 class Table:
@@ -67,9 +71,6 @@ class Table:
         codes = dict(zip(finer.grouping.keys, finer.codes(), strict=True))
         return self.slots([codes[key] for key in self.grouping.keys], len(finer))
 
-    def cells_of(self, slots: Ints, blocks: Ints | None) -> Ints:
-        return slots if blocks is None or self.blocks == 1 else slots * self.blocks + (blocks >> self.shift)
-
     def codes(self) -> list[Ints]:
         """Per key, the code of each slice."""
         slots, codes = np.arange(len(self)), []
@@ -79,7 +80,9 @@ class Table:
         return codes[::-1]
 
     def absorb(self, slots: Ints, blocks: Ints, cells: Floats) -> None:
-        kernel.absorb(self.cells, self.cells_of(slots, blocks).astype(np.int64), cells, self.lane_count)
+        places = np.empty(len(slots), np.int32)
+        _place(places, slots.astype(np.int32), read_only(blocks.astype(np.int32)), self.blocks, self.shift)
+        kernel.absorb(self.cells, places.astype(np.int64), cells, self.lane_count)
 
     def filled(self) -> tuple[Ints, Ints, Floats]:
         """Every cell in use, with its slice and its first block."""
@@ -141,7 +144,8 @@ class Tables:
                 _add_codes(into, read_only(key.encode(batch)[0]), numbers[key] * np.int32(stride))
                 stride *= size
         for into, table in zip(cells[len(self._crosses) :], self._direct, strict=True):
-            into[:] = table.cells_of(self.slots(batch, table), blocks)
+            slots = self.slots(batch, table)
+            _place(into, slots, read_only(slots if blocks is None else blocks), table.blocks, table.shift)
         self._check_total()
         return [cross.cells for cross in self._crosses] + [table.cells for table in self._direct], cells
 
@@ -217,6 +221,12 @@ class Tables:
 @lru_cache(maxsize=8)
 def _in_turn(rows: int, copies: int, size: int) -> Ints:
     return np.arange(rows, dtype=np.int32) % copies * size
+
+
+@hot
+def _place(cells: Any, slots: Any, blocks: Any, per_slice: int, shift: int) -> None:
+    for i in range(len(cells)):
+        cells[i] = slots[i] * per_slice + (blocks[i] >> shift if per_slice > 1 else 0)
 
 
 @hot

@@ -56,8 +56,8 @@ def quantile_names(levels: list[float]) -> list[str]:
     bands = [1 - 2 * low for low in levels if low < 0.5 and any(math.isclose(1 - low, high) for high in levels)]
     return [
         "pinball",
-        *(f"{name}({level:g})" for name in ("pinball", "observed_level") for level in levels),
-        *(f"{name}({band:g})" for band in bands for name in ("coverage", "interval_width", "interval_score")),
+        *(f"{name}({level:.12g})" for name in ("pinball", "observed_level") for level in levels),
+        *(f"{name}({band:.11g})" for band in bands for name in ("coverage", "interval_width", "interval_score")),
         "crossed_rate",
     ]
 
@@ -81,4 +81,4 @@ def _of_number(name: str, argument: str | None) -> Metric:
         raise ConfigError(f"The metric {name} needs a level between 0 and 1, as in {name}(0.8).")
     if not 0 <= value < math.inf:
         raise ConfigError(f"The metric {name} needs its {parameter.name} as a number, as in {name}(2).")
-    return replace(make(value), name=f"{name}({value:g})")
+    return replace(make(value), name=f"{name}({value:.12g})")

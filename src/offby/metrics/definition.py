@@ -18,6 +18,10 @@ class Best(StrEnum):
     HIGHEST = "highest"
     ZERO = "zero"  # closest to the metric's `nominal`, which is zero unless it says otherwise
 
+    def badness(self, value: Any, nominal: float) -> Any:
+        """The value turned so that lower is better."""
+        return abs(value - nominal) if self is Best.ZERO else value if self is Best.LOWEST else -value
+
 
 class Statistic(StrEnum):
     MEAN = "mean"
@@ -73,10 +77,7 @@ class Metric:
         return sums.mean(self.loss)
 
     def badness(self, value: Any) -> Any:
-        """The value turned so that lower is better."""
-        if self.best is Best.ZERO:
-            return np.abs(value - self.nominal)
-        return value if self.best is Best.LOWEST else -value
+        return self.best.badness(value, self.nominal)
 
     @property
     def rewarded_level(self) -> float | None:

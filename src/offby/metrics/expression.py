@@ -17,7 +17,14 @@ Truths = NDArray[np.bool_]
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _LOGIC = (np.logical_and, np.logical_or, np.logical_not)
-_AS_LOGIC: dict[Any, Any] = {np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or, np.invert: np.logical_not}
+_ON_TRUTHS: dict[Any, Any] = {
+    np.add: np.logical_or,
+    np.bitwise_or: np.logical_or,
+    np.bitwise_and: np.logical_and,
+    np.bitwise_xor: np.not_equal,
+    np.invert: np.logical_not,
+}
+_FLOAT = np.zeros(0)
 
 
 class Node:
@@ -121,21 +128,27 @@ def _never_negative(node: Node) -> bool:
 class Traced(NDArrayOperatorsMixin):
     """Stands in for a column and records the NumPy applied to it. What it cannot record raises TypeError."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, like: Any = _FLOAT) -> None:
+        self.node, self._like = node, like  # `like` has the dtype that the real array would have
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.nout != 1 or ufunc.signature:
             return NotImplemented
-        args = [as_node(value) for value in inputs]
-        if ufunc is np.add and all(arg.is_boolean for arg in args):
-            ufunc = np.logical_or  # what NumPy means by adding two truth values
-        return Traced(apply(_AS_LOGIC.get(ufunc, ufunc), *args))
+        args, like = [as_node(value) for value in inputs], self._result_like(ufunc, inputs)
+        if like.dtype == bool:
+            ufunc = _ON_TRUTHS.get(ufunc, ufunc)
+        elif like.dtype != float and ufunc not in (np.add, np.subtract, np.multiply, np.negative):
+            return NotImplemented  # in floats, it might mean something else
+        return Traced(apply(ufunc, *args), like)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function is np.where and len(args) == 3:
-            return Traced(Node(np.where, *map(as_node, args)))
+            return Traced(Node(np.where, *map(as_node, args)), self._result_like(function, args))
         return NotImplemented
+
+    @staticmethod
+    def _result_like(function: Any, inputs: Any) -> Any:
+        return function(*(each._like if isinstance(each, Traced) else each for each in inputs))
 
     def __array__(self, *args: Any, **options: Any) -> Any:
         raise TypeError("not traceable")

@@ -27,6 +27,7 @@ class Model:
     baseline: "Model | None" = None
     scale: Node | None = None
     rms_scale: Node | None = None
+    run: int = 0  # keeps cached traces to one evaluation, since a user's function may read a variable that changes
 
     @property
     def error(self) -> Node:

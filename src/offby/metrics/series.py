@@ -43,6 +43,9 @@ def skill(metric: Metric) -> Metric:
     if metric.best is not Best.LOWEST:
         raise ConfigError(f"Skill needs a metric whose lowest value is best, and {metric.name} is not one.")
 
+    if metric.per_series:
+        raise ConfigError("Skill is taken before the mean over series, not after it: write per_series(skill(m)).")
+
     def value(sums: Sums) -> Floats:
         return 1 - metric.of(sums) / metric.of(sums.baseline)
 

@@ -1,5 +1,6 @@
 """The evaluation as a Prefect flow, with one task per stage."""
 
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -30,6 +31,18 @@ T = TypeVar("T")
 
 RETRY_SECONDS = (2, 15, 60)
 _ARTIFACT_ROWS = 200
+
+
+def _without_false_alarms(entry: logging.LogRecord) -> bool:
+    """Prefect logs a deployment's failed state once more, as an unexpected exception with a traceback."""
+    error = entry.exc_info[1] if entry.exc_info else None
+    if error is None:
+        entry.exc_info = None
+    return not (isinstance(error, OffbyError) and str(entry.msg).startswith("Engine execution exited"))
+
+
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_without_false_alarms)
 
 
 @flow(name=FLOW_NAME, persist_result=False)

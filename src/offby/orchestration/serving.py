@@ -1,6 +1,5 @@
 """Serving configs: each as a deployment with its schedule and its after-training trigger."""
 
-import hashlib
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -76,6 +75,6 @@ def _deployment(name: str, path: Path, schedules: list[Any]) -> Any:
         schedules=schedules,
         triggers=[on_event],
         parameters={"config": str(path), "name": name},  # the name is fixed, since it decides where results go
-        version=f"{__version__}+{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}",
+        version=__version__,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )

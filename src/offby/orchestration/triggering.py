@@ -14,11 +14,15 @@ import httpx
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 
+from offby.config.loading import load_config
 from offby.config.settings import Config
 from offby.errors import ConfigError, OffbyError
 from offby.orchestration.names import FAILED_STATES, FLOW_NAME
 from offby.orchestration.servers import configured_url, local_url, talking_to
+from offby.pipeline import history_of
+from offby.reading.inputs import locate
 from offby.reading.listing import list_files
+from offby.results.record import run_key
 from offby.storage import Place, has_credentials, is_url, redact
 
 _POLL_SECONDS = 1
@@ -42,8 +46,8 @@ def trigger(
 ) -> Triggered:
     """Start the evaluation `name` on these predictions. Raises if no run could be created.
 
-    A repeated call with unchanged files and labels gives the run of the first, unless `force` is set. With `wait`,
-    it returns when the evaluation has passed, and otherwise raises `GateFailed`, `InputRefused` or `ConfigError`.
+    A repeated call with unchanged files, labels and config gives the run of the first, unless `force` is set.
+    With `wait`, it returns when the evaluation has passed, and otherwise raises, such as `GateFailed`.
     """
     location = os.fspath(predictions)
     if has_credentials(location):
@@ -75,17 +79,34 @@ def _start(client: Any, name: str, parameters: dict[str, Any], identity: list[An
         raise ConfigError(
             f'The server has no evaluation named "{name}". Serve it with `offby serve -c CONFIG`.'
         ) from None
-    if getattr(deployment.status, "value", None) == "NOT_READY":
-        logging.getLogger("offby").warning(
-            "Nothing is serving %s at the moment. The run waits until something is.", name
-        )
-    identity = [*identity, str(deployment.id), deployment.version]
+    if deployment.paused or getattr(deployment.status, "value", None) == "NOT_READY":
+        logging.getLogger("offby").warning("Nothing seems to be serving %s. The run waits until something is.", name)
+    key, stored = _current(deployment.parameters | parameters)
+    identity = [*identity, str(deployment.id), key]
     while True:
-        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
-        if not run.state.is_final() or run.state.is_completed() or run.state.name in ("GateFailed", "InputRefused"):
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=digest)
+        judged = stored if run.state.name in ("Completed", "GateFailed") else key and run.state.name == "InputRefused"
+        if judged or not run.state.is_final():
             return run
-        identity.append(str(run.id))  # that run never judged these predictions, so the call deserves another
+        identity.append(str(run.id))  # that run's outcome may not hold today, so this call gets another
+
+
+def _current(parameters: dict[str, Any]) -> tuple[str | None, bool]:
+    """The key of the evaluation as it would run now, and whether its result is stored, if this machine can tell.
+
+    The config, the outcomes or the results may all have changed since an earlier call.
+    """
+    given = {name: parameters.get(name) for name in ("predictions", "labels", "partitions", "name")}
+    if not os.path.isabs(parameters.get("config") or ""):
+        return None, False
+    try:
+        config = load_config(parameters["config"], **given)
+        inputs = locate(config)
+        key = run_key(config, inputs)
+        return key, bool(key and history_of(config, inputs).same_as(key))
+    except OffbyError:
+        return None, False
 
 
 def _outcome(client: Any, run: Any, timeout: float | None) -> Triggered:

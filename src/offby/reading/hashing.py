@@ -7,9 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from offby.compiled import compiled, read_only
+from offby.compiled import compiled, hot, read_only
 
 Hashes = NDArray[np.uint64]
+
+_ZERO = ord("0")
+_NULL = 2**59 + 2**33 + 2**20  # stands in for a missing key
 
 
 def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
@@ -21,18 +24,21 @@ def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
 
 
 def _words(column: Any) -> NDArray[Any]:
+    """A whole number is its own word, whether a file has it as an integer, a float or text."""
     if isinstance(column, np.ndarray):
         return column
     if pa.types.is_string(column.type):
-        column = column.fill_null("\0") if column.null_count else column
+        column = column.fill_null(str(_NULL)) if column.null_count else column
         _, offsets, text = column.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
         return _hash_text(read_only(bounds), read_only(np.frombuffer(text or b"", np.uint8)))
     if pa.types.is_floating(column.type):
-        return column.cast(pa.float64()).to_numpy(zero_copy_only=False) + 0.0  # -0.0 and 0.0 are one key
+        values = column.cast(pa.float64()).fill_null(float(_NULL)).to_numpy()
+        whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+        return np.where(whole, np.where(whole, values, 0).astype(np.int64), values.view(np.int64))
     column = column.cast(pa.int32()) if pa.types.is_date32(column.type) else column
     column = column.cast(pa.int64(), safe=False)
-    return (column.fill_null(-(2**63)) if column.null_count else column).to_numpy()
+    return (column.fill_null(_NULL) if column.null_count else column).to_numpy()
 
 
 @compiled
@@ -45,15 +51,33 @@ def _stir(hashes: Any, words: Any) -> None:
         hashes[i] = h ^ (h >> np.uint64(32))
 
 
+@hot
+def _whole_number(text: Any, start: Any, end: Any) -> Any:
+    """The number that these bytes spell without a sign or a leading zero, or -1."""
+    if end == start or end - start > 18 or (text[start] == _ZERO and end - start > 1):
+        return -1
+    value = np.int64(0)
+    for at in range(start, end):
+        digit = np.int64(text[at]) - _ZERO
+        if digit < 0 or digit > 9:
+            return -1
+        value = 10 * value + digit
+    return value
+
+
 @compiled
 def _hash_text(bounds: Any, text: Any) -> Any:
     hashes = np.empty(len(bounds) - 1, np.uint64)
     for i in range(len(hashes)):
         at, end = np.uint64(bounds[i]), np.uint64(bounds[i + 1])
+        whole = _whole_number(text, at, end)
+        if whole >= 0:
+            hashes[i] = whole
+            continue
         h = end - at
         while at < end:
             word = np.uint64(0)
-            for k in range(8 if at + np.uint64(8) <= end else int(end - at)):
+            for k in range(8 if at + np.uint64(8) <= end else np.int64(end - at)):
                 word |= np.uint64(text[at + np.uint64(k)]) << np.uint64(8 * k)
             h = (h ^ (h >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
             h = (h ^ (h >> np.uint64(32)) ^ word) * np.uint64(0xD6E8FEB86659FD93)

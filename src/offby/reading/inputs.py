@@ -1,5 +1,6 @@
 """From the settings to one source of wide rows, whatever the layout of the user's files."""
 
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from offby.reading import backtest, delimited, roles
 from offby.reading.listing import Listing, list_files
 from offby.reading.matching import Feed, Matcher
 from offby.reading.sheets import BATCH_ROWS, FrameSheet, ParquetSheet, Sheet, find_column
-from offby.reading.source import Needs, Source, distinct_labels, no_column
+from offby.reading.source import Needs, Source, distinct_labels, no_columns
 from offby.storage import Place, writing
 from offby.words import listing
 
@@ -109,6 +110,9 @@ class _Opener:
 
         def open_one(file: Place) -> Sheet | None:
             try:
+                if other := re.search(r"(?i)\.(ya?ml|xlsx?|zip|feather|arrow|orc|jsonl?|pkl)$", file.name):
+                    advice = "Give a config with -c." if other[1].lower().endswith("ml") else "Save it as one of those."
+                    raise InputRefused(f"Refused {file}: offby reads parquet and CSV files, not {other[0]}. {advice}")
                 return self._converted(file) if delimited.is_delimited(file) else ParquetSheet(file)
             except InputRefused as problem:
                 problems.append(str(problem))
@@ -244,7 +248,7 @@ class Dataset:
         shared = [name for name in needs.all if name not in spread]
         sheets = [each.sheets[0] for each in self.inputs if each.role != "training"]
         if lacking := [name for name in shared if not self._has(name)]:
-            raise InputRefused("\n".join(no_column(name, sheets) for name in lacking))
+            raise no_columns(dict.fromkeys(lacking, sheets))
 
         def feed(given: Input, required: list[str], **side: Any) -> Feed:
             has = [n for n in shared if n in columns.id or any(find_column(sheet, n) for sheet in given.sheets)]

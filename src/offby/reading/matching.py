@@ -55,7 +55,9 @@ class Matcher:
             for name in [*id_columns, *self.shared]
         }
         numbers = {name for name in self.shared if name in needs.numbers and name not in needs.groups}
-        self.types = {name: pa.float64() if name in numbers else kind for name, kind in types.items()}
+        self.types = {
+            name: pa.float64() if name in numbers and kind != pa.float32() else kind for name, kind in types.items()
+        }
         self.types |= {n: pa.timestamp("us") for n in needs.times if is_text(types[n]) and n not in self._numeric()}
         self.numbers = numbers
         # Sorting small integers is much quicker than sorting the text that they stand for.
@@ -119,7 +121,7 @@ class Matcher:
 
     def _shared(self, batch: Batch, name: str) -> pa.Array:
         if name in self.numbers:
-            return self._number(batch, name)
+            return self._number(batch, name).cast(self.types[name])
         if name in self.coded:
             codes, values = encode(batch.column(name))
             labels = to_text(values)

@@ -13,6 +13,7 @@ from offby.reading.values import to_text
 from offby.words import listing
 
 EXAMPLES = 5
+BY_MODEL = "If each file is another model, list them in a config as `predictions: {model: path}`."
 
 
 @dataclass(frozen=True, order=True)
@@ -26,7 +27,13 @@ class Fault:
 
 def not_a_number(column: str) -> Fault:
     what = f'something other than one number in "{column}"'
-    return Fault("number", column, what, "Leave a cell empty where there is no value.", shows_value=True)
+    return Fault(
+        "number",
+        column,
+        what,
+        "Write plain numbers, without a currency or unit, and nothing where there is no value.",
+        shows_value=True,
+    )
 
 
 def not_a_time(column: str) -> Fault:
@@ -39,7 +46,7 @@ def no_key(column: str) -> Fault:
 
 
 def repeated_id(columns: Sequence[str]) -> Fault:
-    advice = "A row must occur once per model. Remove the copies, or add to `columns.id` what tells them apart."
+    advice = f"Remove the copies, or add to `columns.id` what tells them apart. {BY_MODEL}"
     return Fault("id_unique", ", ".join(columns), f"an id ({listing(columns)}) that another row has too", advice)
 
 

@@ -34,11 +34,12 @@ class Needs:
     numbers: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()  # few distinct values
     times: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # many distinct values
     others: tuple[str, ...] = ()
 
     @property
     def all(self) -> list[str]:
-        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.others]))
+        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.keys, *self.others]))
 
     def only(self, columns: Collection[str]) -> "Needs":
         return Needs(*(tuple(name for name in names if name in columns) for names in vars(self).values()))
@@ -160,13 +161,18 @@ def _spelled(sheets: Sequence[Sheet], columns: list[str]) -> list[dict[str, str]
             if name not in spellings[-1]:
                 lacking.setdefault(name, []).append(sheet)
     if lacking:
-        raise InputRefused("\n".join(no_column(name, without) for name, without in lacking.items()))
+        raise no_columns(lacking)
     return spellings
 
 
-def no_column(name: str, sheets: Sequence[Sheet]) -> str:
-    files = listing((sheet.label for sheet in sheets), 3)
-    return f'Refused {files}: there is no column "{name}". {suggestion(name, sheets[0].names)}'
+def no_columns(lacking: Mapping[str, Sequence[Sheet]]) -> InputRefused:
+    """One line per column, which names the sheets that lack it. The same advice comes once."""
+    lines, said = [], set()
+    for name, sheets in lacking.items():
+        advice, files = suggestion(name, sheets[0].names), listing((sheet.label for sheet in sheets), 3)
+        lines.append(f'Refused {files}: there is no column "{name}". {advice * (advice not in said)}'.rstrip())
+        said.add(advice)
+    return InputRefused("\n".join(lines))
 
 
 def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -> None:
@@ -176,12 +182,17 @@ def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -
         for kind, file in kinds[name].items()
         if not may_hold_numbers(kind)
     ] + [
-        f'Refused {file}: "{name}" holds {kind}, and rows cannot be grouped by that.'
-        for name in [*needs.groups, *needs.times]
+        f'Refused {file}: "{name}" holds {kind}, and rows cannot be told apart or grouped by that.'
+        for name in [*needs.groups, *needs.keys]
         for kind, file in kinds[name].items()
         if pa.types.is_nested(kind)
     ]
     for name in needs.times:
+        problems += [
+            f'Refused {file}: "{name}" holds {kind}, and must hold dates, times or step numbers.'
+            for kind, file in kinds[name].items()
+            if not (is_time(kind) or is_text(kind) or is_number(kind) or kind == pa.null())
+        ]
         zones = {_zone(kind): file for kind, file in kinds[name].items() if is_time(kind)}
         if len(zones) > 1:
             where = listing(f"{zone} in {file}" for zone, file in zones.items())

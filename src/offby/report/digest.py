@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.metrics.definition import Best
 from offby.results.run import Run
 from offby.words import amount, count, metric_title, metric_value, percent
 
@@ -95,9 +96,7 @@ class Digest:
 
     def badness(self, metric: str, value: float | None) -> float:
         about = self.record["metrics"][metric]
-        if value is None:
-            return float("inf")
-        return {"lowest": value, "highest": -value, "zero": abs(value - about["nominal"])}[about["best"]]
+        return float("inf") if value is None else Best(about["best"]).badness(value, about["nominal"])
 
     def shown(self, metric: str, value: float | None, signed: bool = False) -> str:
         text = metric_value(
@@ -192,7 +191,10 @@ class Digest:
             if failed
             else f"{count(passed, 'gate check')} passed"
         )
-        return outcome + (f"; {count(skipped, 'small slice')} skipped." if skipped else ".") if self.gates else ""
+        unmatched = sum(row["passed"] is True and row["limit"] is None for row in self.gates)
+        remarks = [f"{unmatched:,} had no earlier value to compare with"] * bool(unmatched)
+        remarks += [f"{count(skipped, 'small slice')} skipped"] * bool(skipped)
+        return "; ".join([outcome, *remarks]) + "." if self.gates else ""
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -93,8 +93,20 @@ class History:
 
 
 def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
+    """The settings that the metric's values depend on."""
+    columns, words = config["columns"], set(re.findall(r"\w+", metric))
     cost = {key: value for key, value in (config["cost"] or {}).items() if key not in ("rationale", "scenarios")}
-    return [config["columns"]["actual"], config["columns"]["weight"], cost if "cost" in metric else None]
+    scales = [columns["scale"], columns["rms_scale"], (config["training"] or {}).get("season")]
+    levels = sorted({level for each in columns["quantiles"].values() for level in each})
+    depends = {
+        "cost": cost,
+        "mase": scales,
+        "rmsse": scales,
+        "skill": config["baseline"],
+        "per_series": columns["series"],
+    }
+    depends |= {} if "pinball(" in metric else {"pinball": levels}
+    return [columns["actual"], columns["weight"], *(value for word, value in depends.items() if word in words)]
 
 
 def latest(place: Place) -> Place:

@@ -27,6 +27,12 @@ def settings(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json")
 
 
+def resolved(study: Study) -> dict[str, Any]:
+    """The same, with what they left to offby filled in."""
+    chosen = {"name": run_name(study.config), "baseline": study.baseline.name, "decide_by": study.deciding.name}
+    return settings(study.config) | chosen
+
+
 def run_name(config: Config, otherwise: str = "frame") -> str:
     """The `name` setting, or else the input's own name."""
     given = next(iter(config.predictions.values()), []) if isinstance(config.predictions, dict) else config.predictions
@@ -80,7 +86,6 @@ def assemble(
     tables = {name: conformed(name, answers.tables.get(name, []), run_id) for name in SCHEMAS}
     name, metrics = run_name(given), tables["metrics"]
     overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
-    chosen = {"name": name, "baseline": study.baseline.name, "decide_by": study.deciding.name}
     record = {
         "run_id": run_id,
         "name": name,
@@ -100,6 +105,6 @@ def assemble(
         "inputs": [each.describe() for each in dataset.inputs],
         "key": run_key(given, dataset.inputs),
         "bin_edges": {column: list(edges) for column, edges in measurement.edges.items()},
-        "config": settings(study.config) | chosen,
+        "config": resolved(study),
     }
     return Run(record, tables | {"trend": conformed("trend", history.trend(record), run_id)})

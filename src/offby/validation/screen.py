@@ -19,7 +19,7 @@ from offby.metrics.expression import Floats, Truths
 from offby.reading.batch import Batch
 from offby.reading.problems import Fault, Problems, no_key, not_a_number, not_a_time
 from offby.reading.source import Source
-from offby.reading.values import encode, to_text, truths
+from offby.reading.values import encode, is_fractional, to_text, truths
 from offby.words import listing
 
 NO_OUTCOME, NO_PREDICTION = "no_outcome", "no_prediction"
@@ -61,13 +61,20 @@ class Screen:
     optional: tuple[str, ...] = ()  # numbers that may be missing
     times: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    blocks: tuple[str, ...] = ()  # the time and the cluster, whose gaps are counted
     rules: tuple[Rule, ...] = field(default=(), hash=False)
     drop: bool = False
 
     def for_source(self, source: Source) -> "Screen":
-        """A time column that holds numbers counts steps, and is checked as numbers."""
+        """A time column that holds numbers counts steps, and a rule's bounds are as precise as its column."""
+
+        def rounded(rule: Rule) -> Rule:
+            bounds = {end: float(np.float32(at)) for end in ("min", "max") if (at := getattr(rule, end)) is not None}
+            return rule.model_copy(update=bounds) if source.layout.types[rule.column] == pa.float32() else rule
+
         steps = tuple(name for name in self.times if name in source.numeric)
-        return replace(self, times=tuple(n for n in self.times if n not in steps), optional=self.optional + steps)
+        times = tuple(name for name in self.times if name not in steps)
+        return replace(self, times=times, optional=self.optional + steps, rules=tuple(map(rounded, self.rules)))
 
     @property
     def numbers(self) -> list[str]:
@@ -76,7 +83,7 @@ class Screen:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.numbers, *self.times, *self.ids, *(rule.column for rule in self.rules)]
+        return [*self.numbers, *self.times, *self.ids, *self.blocks, *(rule.column for rule in self.rules)]
 
     @property
     def deciding_columns(self) -> list[str]:
@@ -149,10 +156,19 @@ class Screen:
             ledger.excluded += Counter(
                 {NO_OUTCOME: without_outcome, NO_PREDICTION: int(left_out.sum()) - without_outcome}
             )
-        watched = [*self.deciding_columns, *(rule.column for rule in self.rules if rule.max_missing is not None)]
+        watched = [
+            *self.deciding_columns,
+            *self.blocks,
+            *(rule.column for rule in self.rules if rule.max_missing is not None),
+        ]
         for name in dict.fromkeys(watched):
-            gaps = _gaps(batch, name) if name in self.numbers else truths(to_text(batch.column(name)).is_null())
-            ledger.notices.note(_missing(name), batch, gaps, self.ids)
+            ledger.notices.note(_missing(name), batch, self._absent(batch, name), self.ids)
+
+    def _absent(self, batch: Batch, name: str) -> Truths | None:
+        if name in self.numbers or is_fractional(batch.column(name).type):
+            return _gaps(batch, name)
+        column = batch.times(name) if name in self.times else batch.column(name)
+        return truths(column.is_null()) if column.null_count else None
 
 
 _EXCUSED = np.float64(np.finfo(np.float64).tiny)  # stands in for a value that is missing and not needed

@@ -83,10 +83,10 @@ class Errors(Section):
                 f"{best['model']} is more than {amount(best['threshold'], d.unit)} too low in "
                 f"{count(best['n_under'], 'row')} and too high in {best['n_over']:,}."
             )
-        if best["rank"] and best["rank_without"]:
+        if best["rank"] and best["rank_without"] and best["n_removed"]:
             without = f"Without the {count(best['n_removed'], 'row')} with the largest errors"
             order = ", ".join(each["model"] for each in sorted(rows, key=lambda each: each["rank_without"]))
-            holds = all(each["rank"] == each["rank_without"] for each in rows)
+            holds = not any(a["rank"] < b["rank"] and a["rank_without"] > b["rank_without"] for a in rows for b in rows)
             yield f"{without}, the ranking {'holds' if holds else f'changes to {order}'}."
 
     def largest_errors(self) -> Iterator[tuple[str, Grid]]:
