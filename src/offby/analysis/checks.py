@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from offby.analysis.scorer import Plan
-from offby.analysis.shapes import Shapes, mean_size
+from offby.analysis.shapes import Shapes
 from offby.analysis.study import Study
 from offby.analysis.sums import SliceSums
 from offby.engine.keys import Values
 from offby.metrics import point, quantiles
-from offby.metrics.expression import ONE
+from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
 from offby.reading.inputs import Dataset
 from offby.reading.problems import BY_MODEL
@@ -83,8 +84,14 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
 
 
 def plan(sums: Plan, study: Study) -> None:
+    for node in (node for model in study.models for node in _sizes(model)):
+        sums.wanted.sum(node, sliced=False)
     for model in (model for model in study.models if model.quantiles):
         sums.wanted.sum(trace(quantiles.is_crossed, model), 0, sliced=False)
+
+
+def _sizes(model: Model) -> list[Node]:
+    return [Node(np.absolute, node) for node in (model.prediction, model.actual)]
 
 
 def of_predictions(study: Study, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
@@ -114,16 +121,14 @@ def _lookalikes(sums: SliceSums) -> Iterator[Row]:
 
 
 def _suspicions(model: Model, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
-    column, rows, values = model.prediction.op, sums.n[0], shapes.predictions(model).values
+    column, rows = model.prediction.op, sums.n[0]
     under, over = (sums.overall(trace(side, model)) / sums.overall(ONE) for side in (point.is_under, point.is_over))
-    sizes = mean_size(shapes.predictions(model)), mean_size(shapes.actuals)
+    sizes = [sums.overall(node) / sums.overall(ONE) for node in _sizes(model)]
     ratio = max(sizes) / min(sizes) if min(sizes) else 1
     if under + over == 0:
         message = f"{model.name} equals the actual in every row. Has the outcome leaked into the prediction?"
         yield _row("equals_actual", "warning", message, column, rows)
-    elif ratio > 20 or (
-        ratio > 2.5 and max(under, over) > 0.9 and values[0] != values[-1] and shapes.actuals.pooled(0.5)
-    ):
+    elif ratio > 20 or (ratio > 2.5 and max(under, over) > 0.9 and shapes.actuals.pooled(0.5)):
         message = (
             f"{model.name} averages {number(sizes[0], 3)} in size and the actuals {number(sizes[1], 3)}. "
             "Is it on another scale, such as logs or cents?"

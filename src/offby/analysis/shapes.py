@@ -17,24 +17,23 @@ BANDS, BARS, WORST = 10, 40, 0.01
 
 
 def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
+    """The predictions' distributions serve one chart alone, so a run without a report spares itself them."""
     errors = [(model.error, study.loss_terms(model)[0]) for model in study.models]
-    return (*errors, *((model.prediction, study.actual) for model in study.models), (study.actual, study.actual))
+    predictions = [(model.prediction, study.actual) for model in study.models if study.config.report]
+    return ((study.actual, study.actual), *errors, *predictions)
 
 
 class Shapes:
     def __init__(self, study: Study, distributions: Distributions) -> None:
-        self._models, self.exact = study.models, distributions.exact
+        self._models, self._calibrated, self.exact = study.models, study.config.report, distributions.exact
         self._entries = lru_cache(maxsize=8)(lambda column: next(distributions.entries(column)))
-
-    def errors(self, model: Model) -> Entries:
-        return self._entries(self._models.index(model))
-
-    def predictions(self, model: Model) -> Entries:
-        return self._entries(len(self._models) + self._models.index(model))
 
     @property
     def actuals(self) -> Entries:
-        return self._entries(2 * len(self._models))
+        return self._entries(0)
+
+    def errors(self, model: Model) -> Entries:
+        return self._entries(1 + self._models.index(model))
 
     def error_bars(self) -> Iterator[dict[str, Any]]:
         """The same round bins for all models, over the middle 99% of the errors, with an open one at each end."""
@@ -52,10 +51,8 @@ class Shapes:
                 yield {"model": model.name, "error_from": bounds[at], "error_to": bounds[at + 1], "share": share}
 
     def calibration(self) -> Iterator[dict[str, Any]]:
-        for model in self._models:
-            entries = self.predictions(model)
-            if not len(entries.values):
-                continue
+        for column, model in enumerate(self._models if self._calibrated else (), 1 + len(self._models)):
+            entries = self._entries(column)
             edges = np.unique([entries.pooled(at / BANDS) for at in range(1, BANDS)])
             bands = np.searchsorted(edges, entries.values)
             sums = (entries.weights, entries.weights * entries.values, entries.carried)
@@ -72,7 +69,3 @@ class Shapes:
         return (
             float(np.interp(WORST * weight[-1], weight, loss) / loss[-1]) if (errors.carried >= 0).all() else math.nan
         )
-
-
-def mean_size(entries: Entries) -> float:
-    return float((np.abs(entries.values) * entries.weights).sum() / entries.weights.sum())

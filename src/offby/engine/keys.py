@@ -108,11 +108,11 @@ class Periods(Key):
 
     def observed(self, batch: Batch) -> pa.Array:
         codes, moments = self._ticks(batch)
-        return self._periods(batch.once((self.column, id(codes)), lambda: used(codes, moments)))[1].unique()
+        return self.of(used(codes, moments))[1].unique()
 
     def _encode(self, batch: Batch) -> tuple[Ints, pa.Array]:
         codes, moments = self._ticks(batch)
-        periods, labels = self._periods(moments)
+        periods, labels = self.of(moments)
         return periods.take(codes), labels
 
     def _ticks(self, batch: Batch) -> tuple[Ints, pa.Array]:
@@ -122,7 +122,8 @@ class Periods(Key):
         seconds = {"second": 1, "minute": 60}.get(self.by, 86_400 if whole_days else 900)
         return batch.once((self.column, seconds), lambda: _ticks(times, seconds))
 
-    def _periods(self, moments: pa.Array) -> tuple[Ints, pa.Array]:
+    def of(self, moments: pa.Array) -> tuple[Ints, pa.Array]:
+        """A code per moment, and the label of each code."""
         local = pc.local_timestamp(moments)
         if self.by in ("second", "minute", "hour"):
             instants = np.asarray(moments.cast(local.type))

@@ -46,7 +46,10 @@ class Largest:
         for bars, error in zip(self._bars, errors, strict=True):
             rows = _beyond(read_only(error), bars[0], bars[1], bars[2] == 0)
             rows = rows if weights is None else rows[weights[rows] > 0]
-            chosen += [self._with_ties(batch, rows, size) for size in _sizes(error[rows])] if len(rows) else []
+            if len(rows) > self.keep.top:
+                chosen += [self._with_ties(batch, rows, size) for size in _sizes(error[rows])]
+            elif len(rows):
+                chosen.append(rows)
         if chosen:
             self._held.append(self._table(batch.take(np.unique(np.concatenate(chosen)))))
             if sum(map(len, self._held[1:])) > self.keep.top or (len(self._held) == 1 and len(batch) > 50_000):
@@ -138,8 +141,12 @@ class KeptRows:
 def _beyond(errors: Any, under: float, over: float, zeros: bool) -> Any:
     low, high = -max(under, 5e-324), 0.0 if zeros and over == 0 else max(over, 5e-324)
     rows, found = np.empty(len(errors), np.int64), 0
-    for i in range(len(errors)):
-        if (errors[i] <= low) | (errors[i] >= high):
-            rows[found] = i
-            found += 1
+    for start in range(0, len(errors), 256):
+        run, hits = errors[start : start + 256], 0
+        for i in range(len(run)):  # vectorised, and nearly always the end of it
+            hits += (run[i] <= low) | (run[i] >= high)
+        for i in range(len(run) if hits else 0):
+            if run[i] <= low or run[i] >= high:
+                rows[found] = start + i
+                found += 1
     return rows[:found].copy()

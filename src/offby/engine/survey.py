@@ -17,7 +17,7 @@ from offby.errors import InputRefused
 from offby.reading.batch import Batch
 
 MOST_BLOCKS = 1024
-MOST_PERIODS = 400
+MOST_PERIODS, MOST_DAYS = 400, 200_000
 ENOUGH_PERIODS = 20
 FEW_VALUES = 30  # a number with no more distinct values than this is a category, not a measurement
 DEFAULT_BINS = 5
@@ -123,8 +123,9 @@ class Survey:
         numeric = [*counted, *plain, *([step] if step else [])]
         first: dict[Any, Any] = {("spread", name): partial(_Spread, name, self._source.rows) for name in numeric}
         first |= {("few", name): partial(_Labels, Values(name), FEW_VALUES) for name in plain}
-        periods: list[Key] = [Periods(time, by) for by in ("day", "week", "month", "year")] if time else []
-        first |= {key: partial(_Labels, key, MOST_PERIODS) for key in ([Values(step)] if step else periods)}
+        if time:
+            key: Key = Values(step) if step else Periods(time, "day")
+            first[key] = partial(_Labels, key, MOST_PERIODS if step else MOST_DAYS)
         self._found = self._look(first, [*numeric, *([time] if time else [])])
 
         wanted = {(cut.column, self._bins(cut, False)) for cut in cuts}
@@ -191,9 +192,13 @@ class Survey:
             found = self._found[Values(step)]
             found = found if found.seen is not None else self._labels(key, MOST_PERIODS)
         else:
-            coarser = [self._found[Periods(time, by)] for by in ("day", "week", "month", "year")]
-            found = next((each for each in coarser if each.seen is not None), None)
-            found = found or self._labels(Periods(time, "year"), 20_000)
+            coarser = [self._found[Periods(time, "day")]]
+            if coarser[0].seen is None:
+                raise InputRefused(f'Refused {self._source.label}: "{time}" has over {MOST_DAYS:,} days, the limit.')
+            starts = pa.array(np.array(list(coarser[0].seen), "datetime64[s]"), from_pandas=True)
+            for unit in (Periods(time, by) for by in ("week", "month", "year")):
+                coarser.append(_Labels(unit, MOST_DAYS, set(unit.of(starts)[1].to_pylist())))
+            found = next((each for each in coarser if len(each.seen) <= MOST_PERIODS), coarser[-1])
             finer = ["hour", "minute", "second"] if found.key.by == "day" else []
             days = len(found.seen) if finer else None
             while finer and len(found.seen) < ENOUGH_PERIODS:

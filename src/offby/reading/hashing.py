@@ -17,9 +17,9 @@ _NULL = 2**59 + 2**33 + 2**20  # stands in for a missing key
 
 def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
     """One hash per row of Arrow keys (see `Batch.keys`) or float64 arrays."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        _stir(hashes, read_only(_words(column)).view(np.uint64))
+    hashes = np.empty(len(columns[0]), np.uint64)
+    for at, column in enumerate(columns):
+        _stir(hashes, read_only(_words(column)).view(np.uint64), at > 0)
     return hashes
 
 
@@ -42,10 +42,10 @@ def _words(column: Any) -> NDArray[Any]:
 
 
 @compiled
-def _stir(hashes: Any, words: Any) -> None:
+def _stir(hashes: Any, words: Any, onto: bool) -> None:
     """A bijection of the word, so that two different integer ids never share a hash."""
     for i in range(len(hashes)):
-        h = (hashes[i] ^ words[i]) + np.uint64(0x9E3779B97F4A7C15)
+        h = (hashes[i] ^ words[i] if onto else words[i]) + np.uint64(0x9E3779B97F4A7C15)
         h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
         h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
         hashes[i] = h ^ (h >> np.uint64(32))

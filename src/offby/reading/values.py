@@ -1,12 +1,14 @@
 """Arrow columns of any type as the two things that offby needs: numbers, and keys that never pass through a float."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from offby.compiled import hot, read_only
 from offby.metrics.expression import Floats, Ints, Truths
 
 NO_NUMBER = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
@@ -140,8 +142,14 @@ def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
 def used(codes: Ints, values: pa.Array) -> pa.Array:
     """The values that some code stands for."""
     present = np.zeros(len(values), bool)
-    present[codes] = True
+    _mark(present, read_only(codes))
     return values.filter(present)
+
+
+@hot
+def _mark(present: Any, codes: Any) -> None:
+    for code in codes:
+        present[min(np.uint64(code), np.uint64(len(present) - 1))] = True
 
 
 class Vocabulary:

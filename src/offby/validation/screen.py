@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError, SchemaErrors
 
+from offby.compiled import hot, read_only
 from offby.config.settings import Rule
 from offby.metrics.expression import Floats, Truths
 from offby.reading.batch import Batch
@@ -217,7 +218,15 @@ def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Fault]]:
 def _within(column: pd.Series, low: float, high: float, missing: bool) -> Any:
     """True for a column that passes, which is quick to tell; else the verdict on each row."""
     values = column.to_numpy()
-    if (low <= values.min()) and (high == np.inf or values.max() <= high):
+    if not _outside(read_only(values), float(low), float(high), missing):
         return True
     passed = ((low <= values) & (values <= high)) | (values == _EXCUSED) | (missing & np.isnan(values))
     return bool(passed.all()) or pd.Series(passed)
+
+
+@hot
+def _outside(values: Any, low: float, high: float, missing: bool) -> int:
+    count = 0
+    for i in range(len(values)):
+        count += (values[i] < low) | (values[i] > high) | ((values[i] != values[i]) & (not missing))
+    return count
