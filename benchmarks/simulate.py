@@ -10,7 +10,7 @@ import pandas as pd
 
 import offby
 
-QUICK = {"large_errors": {"top": 0}, "threads": 1}
+QUICK = {"large_errors": {"top": 0}, "threads": 1, "report": False}
 
 
 @cache
@@ -78,14 +78,17 @@ def flagged(kind, rows, shift, seed):
     return [direction[1] == ("over" if shift > 0 else "under") if shift else (direction != "unclear").any()]
 
 
-def discovered(kind, planted, seed, rows=200_000):
+def discovered(kind, planted, seed, rows=200_000, days=0):
     """With errors doubled in 2% of the rows, whether that slice ranks first; else whether anything is found."""
     rng = np.random.default_rng(seed)
     columns = {f"c{at}": rng.integers(0, size, rows) for at, size in enumerate([5, 10, 2, 3, 8, 20])}
     columns |= {"x": rng.normal(size=rows), "z": rng.uniform(size=rows)}
     errors = ERRORS[kind](rng, rows) * (1 + planted * ((columns["c0"] == 1) & (columns["c1"] == 7)))
-    frame = pd.DataFrame({"actual": 0.0, "prediction": errors, **columns})
-    found = offby.evaluate(frame, discover=list(columns), metrics=["rmse"], **QUICK).findings
+    frame, roles = pd.DataFrame({"actual": 0.0, "prediction": errors, **columns}), {}
+    if days:  # each day shifts and stretches all its errors
+        frame["day"], roles = rng.integers(0, days, rows), {"time": "day"}
+        frame["prediction"] = errors * rng.lognormal(0, 0.3, days)[frame.day] + rng.normal(0, 0.3, days)[frame.day]
+    found = offby.evaluate(frame, discover=list(columns), metrics=["rmse"], **roles, **QUICK).findings
     return [len(found) > 0 and (not planted or (found.slice_by[0], found.slice_value[0]) == ("c0, c1", "1, 7"))]
 
 
@@ -114,6 +117,7 @@ CLAIMS = {
         discovered, "normal", False
     ),
     "The same: flights errors": partial(discovered, "flights", False),
+    "The same, with good and bad days and `time` set": partial(discovered, "flights", False, days=90),
     "A planted two-column slice (2% of rows, errors doubled) ranks first: normal errors": partial(
         discovered, "normal", True
     ),
@@ -121,7 +125,7 @@ CLAIMS = {
 }
 
 
-def main(runs=4000):
+def main(runs=2400):
     with ProcessPoolExecutor() as pool:
 
         def line(name, trial, count):
@@ -131,9 +135,9 @@ def main(runs=4000):
         print(f"| Data ({runs:,} runs) | MAE | Bias | MSE | Paired MAE difference |\n|---|---|---|---|---|")
         for name, draw in COVERAGE.items():
             line(name, partial(covered, draw), runs)
-        print(f"\n| Claim ({runs // 8:,} runs) | Share of runs |\n|---|---|")
+        print(f"\n| Claim ({runs // 6:,} runs) | Share of runs |\n|---|---|")
         for name, trial in CLAIMS.items():
-            line(name, trial, runs // 8)
+            line(name, trial, runs // 6)
 
 
 if __name__ == "__main__":

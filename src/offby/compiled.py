@@ -29,7 +29,10 @@ def hot(function: F) -> F:
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba compiles apart for writable arrays and for Arrow's read-only ones. This makes them one kind."""
+    """Numba compiles apart for writable arrays and for Arrow's read-only ones. This makes them one kind.
+
+    Each loop keeps to one signature, since processes that cache different ones at once can mix up their files.
+    """
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -16,7 +16,8 @@ from offby.engine.job import Job, Summary
 from offby.engine.keys import Blocks, Halves, Key, Periods, Values
 from offby.engine.passes import Passes
 from offby.engine.program import Wanted
-from offby.engine.survey import Survey
+from offby.engine.survey.blocks import find_clusters, find_periods
+from offby.engine.survey.cuts import Cuts
 from offby.engine.tables import MAX_SLICES, Grouping
 from offby.errors import InputRefused
 from offby.metrics.expression import ONE
@@ -62,15 +63,17 @@ class Measurement:
 def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping[str, Sequence[float]]) -> Measurement:
     config = study.config
     cuts = [cut for slicing in study.slicings for cut in slicing]
-    survey = Survey(passes, cuts, config.discover, config.columns.time, study.cluster, earlier_edges)
-    in_time = survey.periods if survey.periods and survey.periods.count > 1 else None
-    blocks = survey.clusters or (None if config.intervals.independent else in_time)
+    cut_by = Cuts(passes, cuts, config.discover, study.cluster, earlier_edges)
+    periods, window = find_periods(passes, config.columns.time) if config.columns.time else (None, None)
+    in_time = periods if periods and periods.count > 1 else None
+    clusters = find_clusters(passes, cut_by.cluster) if cut_by.cluster else None
+    blocks = clusters or (None if config.intervals.independent else in_time)
     if blocks and blocks.count < FEW_SERIES and not config.columns.cluster:
         blocks = in_time or blocks  # too few series to cluster by
-    halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or survey.clusters)
+    halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or clusters)
 
-    shown = [(), *(tuple(map(survey.key, slicing)) for slicing in study.slicings)]
-    searched = _with_discovered(shown, [survey.key(cut, searched=True) for cut in config.discover])
+    shown = [(), *(tuple(cut_by.sliced[cut] for cut in slicing) for slicing in study.slicings)]
+    searched = _with_discovered(shown, cut_by.searched)
     limit = min(MAX_SLICES, MAX_MODEL_SLICES // len(study.models))
     groupings = [Grouping(keys, limit=limit) for keys in searched]
     if any(metric.per_series for metric in study.metrics):
@@ -94,7 +97,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
         raise InputRefused(f'Refused {passes.source.label}: "{config.columns.weight}" is zero in every row to score.')
     ranges = range(len(shown)), range(len(searched)), by_series, range(by_series.stop, len(groupings))
     titles = _titles(searched)
-    return Measurement(measured, titles, *ranges, survey.window, halves, survey.edges, passes)
+    return Measurement(measured, titles, *ranges, window, halves, cut_by.edges, passes)
 
 
 def _with_discovered(shown: list[tuple[Key, ...]], keys: list[Key]) -> list[tuple[Key, ...]]:

@@ -81,7 +81,7 @@ class Study:
         alike = [
             each for each in self.config.slices if sorted(c.column for c in each) == sorted(c.column for c in cuts)
         ]
-        if alike and cuts not in alike and all(cut == Cut(column=cut.column) for cut in cuts):
+        if alike and cuts not in alike and all(cut.bare for cut in cuts):
             return tuple(alike[0])
         return tuple(cuts)
 
@@ -123,7 +123,7 @@ class Study:
     def needs(self) -> Needs:
         config, screen = self.config, self.screen
         cuts = [*(cut for each in self.slicings for cut in each), *config.discover]
-        groups = [cut.column for cut in cuts if not cut.by and not cut.bins]
+        groups = [cut.column for cut in cuts if cut.bare]
         keys = (*screen.ids, *([self.cluster.column] if self.cluster else []), *(rule.column for rule in config.rules))
         series = [config.columns.series] if config.columns.series else []
         return Needs(tuple(screen.numbers), (*groups, *series), screen.times, keys, tuple(self.context))

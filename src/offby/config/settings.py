@@ -117,6 +117,10 @@ class Cut(Section):
     bins: int | tuple[float, ...] | None = None
     by: Period | None = None
 
+    @property
+    def bare(self) -> bool:
+        return self.bins is None and self.by is None
+
     @model_validator(mode="after")
     def _sensible(self) -> Self:
         if self.bins is not None and self.by:

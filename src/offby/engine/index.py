@@ -27,7 +27,7 @@ class Index:
         return len(self._keys)
 
     def slots(self, keys: Ints) -> Ints:
-        keys, slots = read_only(keys), np.empty(len(keys), np.int32)
+        keys, slots = read_only(keys.astype(np.int64, copy=False)), np.empty(len(keys), np.int32)
         self.fill(len(keys), lambda start, *state: _look_up(keys, slots, start, *state))
         return slots
 
@@ -59,7 +59,7 @@ def find(key: Any, table: Any, keys: Any, size: Any) -> int:
 @hot
 def _look_up(wanted: Any, slots: Any, start: int, table: Any, keys: Any, size: Any) -> int:
     for i in range(start, len(wanted)):
-        slots[i] = find(np.int64(wanted[i]), table, keys, size)
+        slots[i] = find(wanted[i], table, keys, size)
         if slots[i] < 0:
             return i
     return len(wanted)

@@ -173,7 +173,7 @@ class Blocks:
     labels: tuple[str | None, ...] | None  # None where there are so many that they are hashed into `count` groups
     count: int
     in_time: bool = False
-    days: int | None = None  # that the periods cover, where they are no longer than a day
+    days: int | None = None  # that the periods cover, where they are dates
 
     @property
     def named(self) -> int:

@@ -1,0 +1,1 @@
+"""Looks at a few columns before the main pass, to settle what the settings leave open."""

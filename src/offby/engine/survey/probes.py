@@ -1,0 +1,110 @@
+"""Small summaries of one column, and a pass that fills several at once."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from offby.engine.distribution import Distributions
+from offby.engine.keys import Key
+from offby.engine.passes import Passes
+from offby.reading.batch import Batch
+
+
+@dataclass
+class Labels:
+    """A key's labels, until there are more than `most`."""
+
+    key: Key
+    most: int
+    seen: set[str | None] = field(default_factory=set)
+
+    @property
+    def complete(self) -> bool:
+        return len(self.seen) <= self.most
+
+    def add(self, batch: Batch) -> None:
+        if self.complete:
+            self.seen.update(self.key.observed(batch)[: self.most + 1].to_pylist())
+
+    def merge(self, other: "Labels") -> None:
+        if self.complete:
+            self.seen |= other.seen
+
+    def ordered(self) -> tuple[str | None, ...]:
+        labels = pa.array(list(self.seen), pa.string())
+        return tuple(labels.take(np.argsort(self.key.ranks(labels))).to_pylist())
+
+
+class Spread:
+    """A column's distribution, measured from `centre`. Near that the logarithmic grid is fine, even for years."""
+
+    def __init__(self, column: str, rows: int, centre: float = 0.0) -> None:
+        self.column, self.centre, self.distribution = column, centre, Distributions(1, rows, carries=True)
+        self.least, self.greatest, self.whole = math.inf, -math.inf, True
+
+    def add(self, batch: Batch) -> None:
+        values = batch.numbers(self.column)
+        if len(values := values[np.isfinite(values)]):
+            self._extend(values.min(), values.max(), bool((values == np.floor(values)).all()))
+            self.distribution.add([values - self.centre], [values], None, [np.zeros(len(values), np.int32)])
+
+    def merge(self, other: "Spread") -> None:
+        self._extend(other.least, other.greatest, other.whole)
+        self.distribution.merge(other.distribution, [np.zeros(1, np.int32)])
+
+    def _extend(self, least: float, greatest: float, whole: bool) -> None:
+        self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
+        self.whole = self.whole and whole
+
+    def quantiles(self, levels: Iterable[float]) -> list[float]:
+        [entries] = self.distribution.entries(0)
+        return [self.centre + entries.pooled(level) for level in levels]
+
+    def edges(self, bins: int) -> tuple[float, ...]:
+        """Edges that share the rows evenly, each rounded as far as its distance from its neighbours allows."""
+        if self.least > self.greatest:
+            return ()
+        marks = np.unique(self.quantiles(np.linspace(0, 1, bins + 1)))
+        inner = marks[1:-1] if len(marks) > 2 else marks[1:]
+        gaps = np.minimum(np.diff(marks), np.append(np.diff(marks)[1:], np.inf))
+        digits = (-math.floor(math.log10(gap / 2)) for gap in gaps)
+        rounded = map(round, inner.tolist(), digits)
+        return tuple(sorted({float(math.ceil(edge) if self.whole else edge) for edge in rounded}))
+
+
+class _PerColumn:
+    def __init__(self, recipes: Mapping[str, Callable[[], Any]]) -> None:
+        self.probes = {column: make() for column, make in recipes.items()}
+
+    def add(self, batch: Batch) -> None:
+        for probe in self.probes.values():
+            probe.add(batch)
+
+    def merge(self, other: "_PerColumn") -> None:
+        for column, probe in self.probes.items():
+            probe.merge(other.probes[column])
+
+
+def _look(passes: Passes, recipes: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
+    return passes.again("Surveying", list(recipes), partial(_PerColumn, recipes)).probes if recipes else {}
+
+
+def find_labels(passes: Passes, keys: Iterable[Key], most: int) -> dict[str, Labels]:
+    """By column."""
+    return _look(passes, {key.column: partial(Labels, key, most) for key in keys})
+
+
+def find_spreads(passes: Passes, columns: Iterable[str]) -> dict[str, Spread]:
+    return _look(passes, {column: partial(Spread, column, passes.source.rows) for column in columns})
+
+
+def refined(passes: Passes, spreads: Mapping[str, Spread]) -> dict[str, Spread]:
+    """The spreads, with those that are on the grid measured again from their median."""
+    rough = [each for each in spreads.values() if not each.distribution.exact and each.least < each.greatest]
+    centres = {each.column: float(f"{each.quantiles([0.5])[0]:.9g}") for each in rough}  # without rounding noise
+    return {**spreads, **_look(passes, {c: partial(Spread, c, passes.source.rows, at) for c, at in centres.items()})}
