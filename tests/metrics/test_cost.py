@@ -135,3 +135,9 @@ def test_a_scenario_can_remove_a_setting():
     result = offby.evaluate(ROWS, cost={"capacity": 20, "scenarios": {"unlimited": {"capacity": None}}})
     assert list(result.costs.total) == [34, 54]
     assert result.record["config"]["cost"]["scenarios"] == {"unlimited": {"capacity": None}}
+
+
+@pytest.mark.parametrize("cost", [{"loss": quadratic}, {"over": 0, "under": "rate"}])
+def test_a_cost_need_not_be_among_the_metrics(cost):
+    result = offby.evaluate(ROWS, cost=cost, metrics=["mae"], decide_by="mae")
+    assert row(result.costs).total == row(offby.evaluate(ROWS, cost=cost).costs).total

@@ -10,7 +10,8 @@ from offby.analysis.scorer import Plan
 from offby.analysis.slices import SliceNames
 from offby.analysis.study import Study
 from offby.analysis.sums import SliceSums
-from offby.metrics.cost import Amount, Cost
+from offby.metrics.cost import Amount, Cost, cost_metric
+from offby.metrics.definition import score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
 
@@ -19,6 +20,8 @@ Row = dict[str, Any]
 
 def plan(sums: Plan, study: Study) -> None:
     for model in study.models:
+        if study.costs:  # the verdict says what the cost would pick, even where another metric decides
+            sums.value(score(cost_metric(study.costs["base"]), model))
         for cost in study.costs.values():
             for term in (cost.under_part, cost.over_part, cost.unavoidable):
                 sums.wanted.sum(trace(term, model))
