@@ -1,7 +1,7 @@
 """The slices where a model fails, ranked by the loss that they add."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from offby.analysis import bias
-from offby.analysis.inference import holm
+from offby.analysis.inference import Estimate, holm
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.slices import SliceNames
 from offby.analysis.study import Study
 from offby.analysis.variance import Jackknife
 from offby.metrics import point
 from offby.metrics.definition import score
-from offby.metrics.expression import ONE, Floats
+from offby.metrics.expression import ONE, Floats, Node
 from offby.metrics.rows import Model
 from offby.words import amount, metric_title, metric_value, percent, statistic
 
@@ -97,24 +97,7 @@ def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
 
     yield _Test(model, "biased", weight * loss.value * share, p, leaning)
 
-    others = weight[0] - weight
-    rest = np.where(others > 1e-9 * weight[0], (weight[0] * loss.value[0] - weight * loss.value) / others, np.nan)
-    se = np.hypot(loss.se, loss.se[0] * np.sqrt(weight[0] / others))
-    if isinstance(scorer.method, Jackknife):
-        paired = (loss.value - rest) / scorer.method.against_rest(*study.loss_terms(model))
-        se = np.where((paired > 0) & np.isfinite(se), paired, se)
-    # A slice that is wrong by the same amount on every row has no variance of its own, and borrows that of all rows.
-    flat = np.isnan(loss.se) & scorer.has_enough()
-    se = np.where(flat, loss.se[0] * np.sqrt(weight[0] / weight + weight[0] / others), se)
-    gap = replace(
-        loss,
-        value=loss.value - rest,
-        se=se,
-        df=np.where(flat, np.minimum(scorer.method.units - 1, loss.df[0]), loss.df),
-    )
-    gap = replace(
-        gap, skew=np.where(flat, -np.abs(gap.skew), gap.skew)
-    )  # with a borrowed variance, the long tail misleads
+    rest, gap = _against_rest(scorer, loss, study.loss_terms(model))
     yield _Test(
         model,
         "worse_than_rest",
@@ -135,6 +118,23 @@ def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
                 f"for {study.baseline.name}"
             ),
         )
+
+
+def _against_rest(scorer: Scorer, loss: Estimate, terms: tuple[Node, Node]) -> tuple[Floats, Estimate]:
+    """Per slice, the mean loss of the other rows, and by how much the slice's own exceeds it."""
+    weight = scorer.sums.total(terms[1])
+    others = weight[0] - weight
+    rest = np.where(others > 1e-9 * weight[0], (weight[0] * loss.value[0] - weight * loss.value) / others, np.nan)
+    se = np.hypot(loss.se, loss.se[0] * np.sqrt(weight[0] / others))
+    if isinstance(scorer.method, Jackknife):
+        paired = (loss.value - rest) / scorer.method.against_rest(*terms)
+        se = np.where((paired > 0) & np.isfinite(se), paired, se)
+    # A slice that is wrong by the same amount on every row has no variance of its own, and borrows that of all rows.
+    flat = np.isnan(loss.se) & scorer.has_enough()
+    se = np.where(flat, loss.se[0] * np.sqrt(weight[0] / weight + weight[0] / others), se)
+    df = np.where(flat, np.minimum(scorer.method.units - 1, loss.df[0]), loss.df)
+    skew = np.where(flat, -np.abs(loss.skew), loss.skew)  # with a borrowed variance, the long tail misleads
+    return rest, Estimate(loss.value - rest, se, df, skew, loss.notes)
 
 
 class _Folder:

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from offby.analysis import bias, checks, costs, findings, large_errors, scores, shapes
-from offby.analysis.scorer import Plan
+from offby.analysis.scorer import FEWEST_BLOCKS, Plan
 from offby.analysis.slices import ALL
 from offby.analysis.study import Study
 from offby.analysis.sums import Measured
@@ -24,7 +24,6 @@ from offby.metrics.expression import ONE
 from offby.validation.screen import Ledger
 
 MAX_MODEL_SLICES = 2_000_000
-FEW_SERIES = 5
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     in_time = periods if periods and periods.count > 1 else None
     clusters = find_clusters(passes, cut_by.cluster) if cut_by.cluster else None
     blocks = clusters or (None if config.intervals.independent else in_time)
-    if blocks and blocks.count < FEW_SERIES and not config.columns.cluster:
+    if blocks and blocks.count < FEWEST_BLOCKS and not config.columns.cluster:
         blocks = in_time or blocks  # too few series to cluster by
     halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or clusters)
 

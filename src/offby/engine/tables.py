@@ -21,7 +21,7 @@ from offby.words import listing
 
 MAX_SLICES, MAX_SERIES_SLICES = 500_000, 20_000_000
 CELL_BUDGET = 32_768  # per slicing; past it, neighbouring blocks are joined
-FEWEST_BLOCKS = 8
+BLOCKS_KEPT = 8  # at least, per slice
 CROSS_CELLS = 4096
 _FEW_CELLS = 64
 
@@ -92,7 +92,7 @@ class Table:
     def _make_room(self) -> None:
         """The blocks kept depend only on the number of slices, which only grows: so not on the order of the rows."""
         old, old_blocks, old_shift = self.cells, self.blocks, self.shift
-        while len(self) * self.blocks > CELL_BUDGET and self.blocks >= 2 * FEWEST_BLOCKS:
+        while len(self) * self.blocks > CELL_BUDGET and self.blocks >= 2 * BLOCKS_KEPT:
             self.shift += 1
         if self.shift != old_shift or len(self) * self.blocks > len(old):
             self.cells = aligned_zeros(math.ceil(1.4 * len(self)) * self.blocks, old.shape[1])

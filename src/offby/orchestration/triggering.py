@@ -63,13 +63,10 @@ def trigger(
     try:
         with talking_to(url), get_client(sync_client=True) as client:
             run = _start(client, name, parameters, identity)
-            return (
-                _outcome(client, run, timeout)
-                if wait
-                else Triggered(str(run.id), run.state.name, run.state.message or "")
-            )
+            run = _passed(client, run, timeout) if wait else run
     except httpx.HTTPError as error:
         raise OffbyError(redact(f"The Prefect server at {url} failed: {error}")) from None
+    return Triggered(str(run.id), run.state.name, run.state.message or "")
 
 
 def _start(client: Any, name: str, parameters: dict[str, Any], identity: list[Any]) -> Any:
@@ -109,7 +106,8 @@ def _current(parameters: dict[str, Any]) -> tuple[str | None, bool]:
         return None, False
 
 
-def _outcome(client: Any, run: Any, timeout: float | None) -> Triggered:
+def _passed(client: Any, run: Any, timeout: float | None) -> Any:
+    """The run once it has completed. Any other end raises."""
     start = time.monotonic()
     while not run.state.is_final():
         if timeout is not None and time.monotonic() - start > timeout:
@@ -118,4 +116,4 @@ def _outcome(client: Any, run: Any, timeout: float | None) -> Triggered:
         run = client.read_flow_run(run.id)
     if not run.state.is_completed():
         raise FAILED_STATES.get(run.state.name, OffbyError)(run.state.message or f"The run ended {run.state.name}.")
-    return Triggered(str(run.id), run.state.name, run.state.message or "")
+    return run
