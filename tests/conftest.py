@@ -28,7 +28,7 @@ def small_batches(monkeypatch):
     """Lets a few thousand rows take every path that many batches, parts and threads take."""
 
     def shrink(rows=256):
-        monkeypatch.setattr("offby.reading.sheets.BATCH_ROWS", rows)
-        monkeypatch.setattr("offby.reading.sheets._PIECE_ROWS", 2 * rows)
+        monkeypatch.setattr("offby.reading.files.BATCH_ROWS", rows)
+        monkeypatch.setattr("offby.reading.files._FRAGMENT_ROWS", 2 * rows)
 
     return shrink

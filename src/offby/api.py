@@ -13,7 +13,7 @@ from offby.report import pages, terminal
 from offby.results import tables
 from offby.results.history import History, latest
 from offby.results.run import Run, read_run
-from offby.storage import Place
+from offby.storage import Location
 
 Path = str | os.PathLike[str]
 
@@ -55,7 +55,7 @@ class Result:
     def save(self, output: Path | None = None) -> str:
         """Write the run folder OUTPUT/NAME/RUN_ID, unless it is there already, and return its path."""
         output = os.fspath(output or self._output or "results")
-        if self.record["path"] != str(Place.at(output) / self.record["name"] / self.record["run_id"]):
+        if self.record["path"] != str(Location.at(output) / self.record["name"] / self.record["run_id"]):
             self._run = pipeline.save(self._run, output, self.record["config"]["report"])
         return self.record["path"]
 
@@ -109,12 +109,14 @@ def _with_path_lists(value: Any) -> Any:
 
 def load(folder: Path) -> Result:
     """A stored run, given its folder or, for the newest, the folder OUTPUT/NAME."""
-    return Result(read_run(latest(Place.at(folder))))
+    return Result(read_run(latest(Location.at(folder))))
 
 
 def history(folder: Path = "results", *, last: int | None = None) -> pd.DataFrame:
     """The overall metrics of the runs in OUTPUT or OUTPUT/NAME, oldest first: one row per run, model and metric."""
-    records = [run for each in History.under(Place.at(folder)) for run in reversed(list(islice(each.records(), last)))]
+    records = [
+        run for each in History.under(Location.at(folder)) for run in reversed(list(islice(each.records(), last)))
+    ]
     rows = [
         {key: run[key] for key in ("name", "run_id", "created_at", "passed")}
         | {"best": run["verdict"]["best"], "labels": run["config"]["labels"], "n": run["rows"]["scored"]}

@@ -202,10 +202,12 @@ def history(
     from offby import api
     from offby.report import terminal
     from offby.results.history import History
-    from offby.storage import Place
+    from offby.storage import Location
 
     folder = _stored(folder, config)
-    histories = [records for each in History.under(Place.at(folder)) if (records := list(islice(each.records(), last)))]
+    histories = [
+        records for each in History.under(Location.at(folder)) if (records := list(islice(each.records(), last)))
+    ]
     known = list(dict.fromkeys(name for records in histories for run in records for name in run["metrics"]))
     metric = metric if metric in known else metric and metric.lower()
     if metric and metric not in known:
@@ -223,9 +225,9 @@ def report(folder: Stored = None, config: ConfigFile = None) -> None:
     from offby.report import pages
     from offby.results.history import latest
     from offby.results.run import read_run, replace_page
-    from offby.storage import Place
+    from offby.storage import Location
 
-    place = latest(Place.at(_stored(folder, config)))
+    place = latest(Location.at(_stored(folder, config)))
     for name, text in pages.pages(read_run(place), with_report=True).items():
         replace_page(place / name, text)
         console.say(f"Wrote {place / name}")
@@ -244,9 +246,9 @@ def export(
     from offby.results import export as exporting
     from offby.results.history import latest
     from offby.results.run import read_run
-    from offby.storage import Place
+    from offby.storage import Location
 
-    run = read_run(latest(Place.at(_stored(folder, config))))
+    run = read_run(latest(Location.at(_stored(folder, config))))
     workbook = kind is Format.XLSX or (not kind and to is not None and to.suffix.lower() == ".xlsx")
     if to and not workbook and to.suffix.lower() in (".csv", ".xls", ".xlsx"):
         raise ConfigError(f"There are several tables, so --to takes a folder for CSV files or an .xlsx file, not {to}.")

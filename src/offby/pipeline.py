@@ -19,7 +19,7 @@ from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
 from offby.results.run import Run, write_run
-from offby.storage import Place
+from offby.storage import Location
 from offby.validation.own_schema import OwnSchemaCheck, columns_of, load_schema
 from offby.validation.screen import Ledger
 
@@ -49,11 +49,11 @@ def evaluate(
 
 def history_of(config: Config, inputs: list[Input]) -> History:
     """A frame without a `name` has no history: nothing says which earlier runs are about the same thing."""
-    return History(Place.at(config.output) / record.run_name(config) if config.name or inputs[0].listings else None)
+    return History(Location.at(config.output) / record.run_name(config) if config.name or inputs[0].listings else None)
 
 
 def save(run: Run, output: str, with_report: bool) -> Run:
-    folder = Place.at(output) / run.record["name"] / run.record["run_id"]
+    folder = Location.at(output) / run.record["name"] / run.record["run_id"]
     run = Run(run.record | {"path": str(folder)}, run.tables)
     write_run(run, folder, pages(run, with_report))
     return run

@@ -15,7 +15,7 @@ from offby.config.settings import Config
 from offby.errors import ConfigError, InputRefused
 from offby.reading import roles
 from offby.reading.inputs import locate, peek
-from offby.reading.times import Spelling, to_times
+from offby.reading.times import TimeFormat, to_times
 from offby.reading.values import decoded, is_fractional, is_number, is_text, is_time
 from offby.results.record import run_name
 from offby.storage import is_url, redact, writing
@@ -149,7 +149,7 @@ def _holds_times(column: pa.Array) -> bool:
     if not is_text(column.type):
         return is_time(column.type)
     some = decoded(column.slice(0, 200))
-    readings = (to_times(some, Spelling(day_first)) for day_first in (False, True))
+    readings = (to_times(some, TimeFormat(day_first)) for day_first in (False, True))
     return any(wrong is None and times.null_count < len(some) for times, wrong in readings)
 
 

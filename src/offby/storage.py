@@ -38,7 +38,7 @@ def redact(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A file or folder on some file system. Its `str` is safe to store and to log."""
 
     fs: "FileSystem" = field(repr=False, compare=False)
@@ -46,7 +46,7 @@ class Place:
     scheme: str = ""
 
     @classmethod
-    def at(cls, location: str | os.PathLike[str]) -> "Place":
+    def at(cls, location: str | os.PathLike[str]) -> "Location":
         from pyarrow import ArrowException, fs
 
         text = os.fspath(location).removeprefix("file://")
@@ -62,11 +62,11 @@ class Place:
     def __str__(self) -> str:
         return self.scheme + self.path
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> "Location":
         return self.with_path(posixpath.join(self.path, name))
 
-    def with_path(self, path: str) -> "Place":
-        return Place(self.fs, path, self.scheme)
+    def with_path(self, path: str) -> "Location":
+        return Location(self.fs, path, self.scheme)
 
     @property
     def local(self) -> bool:
@@ -77,7 +77,7 @@ class Place:
         return posixpath.basename(self.path)
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> "Location":
         return self.with_path(posixpath.dirname(self.path))
 
     def read(self) -> bytes:

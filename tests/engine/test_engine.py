@@ -16,13 +16,13 @@ from offby.engine import vectors
 from offby.engine.program import Machine, Wanted
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
-from offby.reading.sheets import FrameSheet
+from offby.reading.files import FrameFile
 
 
 @given(st.lists(st.tuples(*[st.floats() | st.sampled_from([0.0, 1.0])] * 3), min_size=1, max_size=150))
 def test_every_instruction_computes_what_numpy_does(rows):
-    sheet = FrameSheet(pd.DataFrame(rows, columns=list("xyz")))
-    batch = Batch(next(sheet.pieces("xyz")[0].read(list("xyz"), [], 999)), Layout({}))
+    sheet = FrameFile(pd.DataFrame(rows, columns=list("xyz")))
+    batch = Batch(next(sheet.fragments("xyz")[0].read(list("xyz"), [], 999)), Layout({}))
     nodes = [Node(op, *map(Node, "xyz"[: getattr(op, "nin", 3)])) for op in vectors.OPCODES]
     _, outputs = Machine(Wanted(Node("x")).program(nodes)).run(batch, [], np.zeros((0, len(rows)), np.int32))
     for node in nodes:

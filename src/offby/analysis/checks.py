@@ -40,23 +40,25 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
         yield _row("columns", "info", dataset.choice)
     if skipped := [file for each in dataset.inputs for found in each.listings for file in found.skipped]:
         yield _row("skipped_files", "warning", f"Not read, since they are no tables: {listing(skipped, 3)}.")
-    for fault, tally in sorted(
+    for violation, tally in sorted(
         ledger.notices.found.items(), key=lambda item: (item[0].column != screen.actual, item[0])
     ):
         share = f"{count(tally.rows, 'row')} ({percent(tally.rows / ledger.read)})"
-        if fault.column == screen.actual:
+        if violation.column == screen.actual:
             check, message = "no_outcome", f"{share} without an outcome, excluded for every model."
-        elif fault.column in screen.predictions:
+        elif violation.column in screen.predictions:
             check, message = (
                 "no_prediction",
-                f'{share} without a prediction in "{fault.column}", excluded for every model.',
+                f'{share} without a prediction in "{violation.column}", excluded for every model.',
             )
-        elif fault.column in screen.blocks:
-            check, message = "no_block", f"{share} with {fault.what}. The intervals count them as one group."
+        elif violation.column in screen.blocks:
+            check, message = "no_block", f"{share} with {violation.what}. The intervals count them as one group."
         else:
-            yield _row("rule_max_missing", "info", f"{share} with {fault.what}.", fault.column, tally.rows, tally.shown)
+            yield _row(
+                "rule_max_missing", "info", f"{share} with {violation.what}.", violation.column, tally.rows, tally.shown
+            )
             continue
-        yield _row(check, "warning", message, fault.column, tally.rows, tally.shown)
+        yield _row(check, "warning", message, violation.column, tally.rows, tally.shown)
     if times := dataset.times_not_used():
         message = (
             f"The intervals treat rows as independent, though the input has times in {listing(times, 3)}. If errors "

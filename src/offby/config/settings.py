@@ -72,7 +72,7 @@ def _text(value: Any) -> str:
 
 Several = Annotated[list[T], BeforeValidator(_as_list)]
 Text = Annotated[str, BeforeValidator(_text)]
-Location = Annotated[
+PathOrUrl = Annotated[
     str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v), PlainSerializer(redact)
 ]
 Amount = Annotated[float | str, BeforeValidator(_number_or_column)]
@@ -244,7 +244,7 @@ class Intervals(Section):
 
 
 class Training(Section):
-    path: Location
+    path: PathOrUrl
     season: int = Field(1, ge=1)
 
 
@@ -279,13 +279,13 @@ class Schedule(Section):
 
 class Config(Section):
     name: str | None = None
-    predictions: dict[str, Several[Location]] | Several[Location] | None = None
-    actuals: Several[Location] | None = None
+    predictions: dict[str, Several[PathOrUrl]] | Several[PathOrUrl] | None = None
+    actuals: Several[PathOrUrl] | None = None
     partitions: dict[str, Annotated[PartitionFilter, BeforeValidator(_named_by("values"))]] = {}
     training: Training | None = None
     csv: Csv = Field(default_factory=Csv)
     time_format: str | None = None
-    output: Location = "results"
+    output: PathOrUrl = "results"
     unit: str | None = None
     labels: dict[str, Text] = {}
     columns: Columns = Field(default_factory=Columns)
@@ -306,7 +306,7 @@ class Config(Section):
     schedule: Annotated[Schedule, BeforeValidator(_named_by("cron"))] | None = None
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)
-    dask: Location | None = None
+    dask: PathOrUrl | None = None
 
     @field_validator("name")
     @classmethod

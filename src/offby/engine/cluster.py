@@ -16,7 +16,7 @@ from offby.engine.runner import M, Progress, Threads
 from offby.errors import ConfigError, OffbyError, PassingFault
 from offby.reading.batch import Batch
 from offby.reading.hashing import Hashes
-from offby.reading.source import Part, Source
+from offby.reading.source import Source, Task
 from offby.storage import redact
 from offby.validation.ids import Repeats, bucket_bounds, id_hashes
 from offby.version import __version__
@@ -74,7 +74,7 @@ class Cluster:
         return cloudpickle.loads(level[0].result()) if level else start()
 
     def glance(self, source: Source, columns: Sequence[str], question: Callable[[Batch], bool]) -> bool:
-        first = replace(source, pieces=source.pieces[:1])
+        first = replace(source, fragments=source.fragments[:1])
         return self.client.submit(partial(Threads(1).glance, first, columns, question), pure=False).result()
 
     def repeats(self, source: Source, ids: Sequence[str], above: int) -> Repeats:
@@ -92,12 +92,12 @@ class Cluster:
     def _shares(self, source: Source) -> list["_Share"]:
         threads = max(sum(self.client.nthreads().values()), 1)
         size, shares, rows = min(source.rows / (2 * threads), TASK_ROWS), list[_Share](), np.inf
-        for part in source.parts():
+        for task in source.tasks():
             if rows >= size:
                 shares.append(_Share([]))
                 rows = 0
-            shares[-1].parts.append(part)
-            rows += part.rows
+            shares[-1].tasks.append(task)
+            rows += task.rows
         return shares
 
     @staticmethod
@@ -105,7 +105,7 @@ class Cluster:
         done = [0]
 
         def count(share: _Share, future: Any) -> None:
-            done[0] += sum(part.rows for part in share.parts)
+            done[0] += sum(task.rows for task in share.tasks)
             progress(stage, done[0], total)
 
         for future, share in zip(futures, shares, strict=True):
@@ -113,10 +113,10 @@ class Cluster:
 
 
 class _Share:
-    """One task's parts, in a plain class that Dask does not look into."""
+    """The tasks that one Dask task runs, in a plain class that Dask does not look into."""
 
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = parts
+    def __init__(self, tasks: list[Task]) -> None:
+        self.tasks = tasks
 
 
 def _version() -> str:
@@ -126,8 +126,8 @@ def _version() -> str:
 def _fold(share: _Share, columns: Sequence[str], recipe: bytes) -> bytes:
     """Summaries travel as bytes, so that a merge that is run again never finds its inputs changed."""
     summary = cloudpickle.loads(recipe)()
-    for part in share.parts:
-        for batch in filter(len, part.batches(columns)):
+    for task in share.tasks:
+        for batch in filter(len, task.batches(columns)):
             summary.add(batch)
     return cloudpickle.dumps(summary)
 
@@ -140,5 +140,5 @@ def _merge(first: bytes, *others: bytes) -> bytes:
 
 
 def _split_hashes(share: _Share, ids: Sequence[str], buckets: int) -> list[Hashes]:
-    ordered = np.sort(np.concatenate([id_hashes(batch, ids) for part in share.parts for batch in part.batches(ids)]))
+    ordered = np.sort(np.concatenate([id_hashes(batch, ids) for task in share.tasks for batch in task.batches(ids)]))
     return [ordered[start:stop].copy() for start, stop in pairwise(bucket_bounds(ordered, buckets))]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol, Self, TypeVar
 
-from offby.reading import sheets
+from offby.reading import files
 from offby.reading.batch import Batch
 from offby.reading.source import Source
 from offby.validation.ids import IdHashes, Repeats
@@ -48,7 +48,7 @@ class Threads:
 
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
         total = source.rows
-        queue = _Queue([part.batches(columns) for part in source.parts()])
+        queue = _Queue([task.batches(columns) for task in source.tasks()])
 
         def work() -> M:
             summary = start()
@@ -62,7 +62,7 @@ class Threads:
                 raise
             return summary
 
-        helpers = min(self.count - 1, total // sheets.BATCH_ROWS)
+        helpers = min(self.count - 1, total // files.BATCH_ROWS)
         if not helpers:
             return work()
         with ThreadPoolExecutor(helpers, "offby") as pool:
@@ -80,10 +80,10 @@ class Threads:
 
 
 class _Queue:
-    """Each thread reads a part of its own. When none is left it joins another's, so one huge row group is shared."""
+    """Each thread reads a task of its own. When none is left it joins another's, so one huge row group is shared."""
 
-    def __init__(self, parts: list[Iterator[Batch]]) -> None:
-        self._waiting = deque((part, threading.Lock()) for part in parts)
+    def __init__(self, tasks: list[Iterator[Batch]]) -> None:
+        self._waiting = deque((task, threading.Lock()) for task in tasks)
         self._open: deque[tuple[Iterator[Batch], threading.Lock]] = deque()
         self._lock, self._stopped, self.rows = threading.Lock(), False, 0
 
@@ -91,11 +91,11 @@ class _Queue:
         self._stopped = True
 
     def batches(self) -> Iterator[Batch]:
-        while (current := self._next_part()) is not None:
-            part, turn = current
+        while (current := self._next_task()) is not None:
+            task, turn = current
             while not self._stopped:
                 with turn:
-                    batch = next(part, None)
+                    batch = next(task, None)
                 if batch is None:
                     break
                 self.rows += len(batch)
@@ -105,7 +105,7 @@ class _Queue:
                 if current in self._open:
                     self._open.remove(current)
 
-    def _next_part(self) -> tuple[Iterator[Batch], threading.Lock] | None:
+    def _next_task(self) -> tuple[Iterator[Batch], threading.Lock] | None:
         with self._lock:
             if self._waiting:
                 self._open.append(self._waiting.popleft())

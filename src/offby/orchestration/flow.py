@@ -24,7 +24,7 @@ from offby.report.digest import Digest
 from offby.report.pages import markdown
 from offby.results import record
 from offby.results.run import Run, read_run
-from offby.storage import Place
+from offby.storage import Location
 from offby.words import printable
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ def _evaluate(config: Config, force: bool, progress: Progress | None) -> tuple[R
     inputs = _stage("find inputs", lambda: locate(config))
     history, key = pipeline.history_of(config, inputs), record.run_key(config, inputs)
     if key and not force and (earlier := history.same_as(key)) and history.folder:
-        folder: Place = history.folder / earlier["run_id"]
+        folder: Location = history.folder / earlier["run_id"]
         return _stage("load the earlier result", lambda: read_run(folder)), True
     run = pipeline.evaluate(config, inputs, history, progress, _stage)
     return _stage("write results", lambda: pipeline.save(run, config.output, config.report)), False

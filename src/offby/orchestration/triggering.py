@@ -23,7 +23,7 @@ from offby.pipeline import history_of
 from offby.reading.inputs import locate
 from offby.reading.listing import list_files
 from offby.results.record import run_key
-from offby.storage import Place, has_credentials, is_url, redact
+from offby.storage import Location, has_credentials, is_url, redact
 
 _POLL_SECONDS = 1
 
@@ -55,7 +55,7 @@ def trigger(
     if not (url := configured_url() or local_url()):
         raise ConfigError("There is no Prefect server to tell. Start `offby serve`, or set PREFECT_API_URL.")
     parameters = {
-        "predictions": location if is_url(location) else str(Place.at(location)),
+        "predictions": location if is_url(location) else str(Location.at(location)),
         "labels": {key: str(value) for key, value in (labels or {}).items()},
         "force": force,
     }

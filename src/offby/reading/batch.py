@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.metrics.expression import Floats, Ints, Truths
-from offby.reading.times import Spelling, to_times
+from offby.reading.times import TimeFormat, to_times
 from offby.reading.values import decoded, is_text, is_time, to_numbers, to_text
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Layout:
     """What holds for a column across all the files of a source."""
 
     types: Mapping[str, pa.DataType]  # the type that holds its values from every file
-    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    time_formats: Mapping[str, TimeFormat] = field(default_factory=dict)
     derived: Mapping[str, Derived] = field(default_factory=dict)
 
     def stored(self, columns: Iterable[str]) -> list[str]:
@@ -69,7 +69,7 @@ class Batch:
         return self.read_times(name)[0]
 
     def read_times(self, name: str) -> tuple[pa.Array, Truths | None]:
-        spelling = self.layout.spellings.get(name, Spelling())
+        spelling = self.layout.time_formats.get(name, TimeFormat())
         return self.once(("times", name), lambda: to_times(self.column(name), spelling))
 
     def keys(self, name: str) -> pa.Array:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from offby.config.settings import Csv
 from offby.errors import InputRefused
 from offby.reading.values import NO_NUMBER, truths
-from offby.storage import Place, reading
+from offby.storage import Location, reading
 
 _HEAD_LINES = 60
 _FEW_VALUES = 1000
@@ -36,11 +36,11 @@ _NUMBER = {  # by decimal mark; thousands may be set off by the other mark or a 
 }
 
 
-def is_delimited(file: Place) -> bool:
+def is_delimited(file: Location) -> bool:
     return re.search(r"(?i)\.(csv|tsv|txt|tab)(\.(gz|bz2|zst))?$", file.name) is not None
 
 
-def convert(file: Place, target: Place, settings: Csv, wanted: Collection[str], keys: Collection[str]) -> None:
+def convert(file: Location, target: Location, settings: Csv, wanted: Collection[str], keys: Collection[str]) -> None:
     """Write `file` to `target`. `wanted` names help to find the header; `keys` never become floats."""
     text = _Text(file, settings, {name.strip().casefold() for name in wanted})
     exact = {name.strip().casefold() for name in keys}
@@ -61,7 +61,7 @@ def convert(file: Place, target: Place, settings: Csv, wanted: Collection[str], 
 class _Text:
     """The file's cells as text, below its header."""
 
-    def __init__(self, file: Place, settings: Csv, wanted: set[str]) -> None:
+    def __init__(self, file: Location, settings: Csv, wanted: set[str]) -> None:
         self.file, self.encoding, self.wanted = file, settings.encoding, wanted
         with self._open() as stream:
             text = io.TextIOWrapper(stream, self.encoding, newline="")
@@ -196,7 +196,7 @@ class _Evidence:
         return pa.float64()
 
 
-def _refuse_a_total(file: Place, columns: list[_Evidence], last: dict[str, str | None]) -> None:
+def _refuse_a_total(file: Location, columns: list[_Evidence], last: dict[str, str | None]) -> None:
     for column in columns:
         if column.totals == 1 and last[column.name] in _TOTAL.to_pylist():
             raise InputRefused(

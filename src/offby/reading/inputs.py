@@ -16,11 +16,11 @@ import pyarrow as pa
 from offby.config.settings import MAX_MODELS, Config
 from offby.errors import ConfigError, InputRefused, PassingFault
 from offby.reading import backtest, delimited, roles
+from offby.reading.files import BATCH_ROWS, File, FrameFile, ParquetFile, find_column
 from offby.reading.listing import Listing, list_files
 from offby.reading.matching import Feed, Matcher
-from offby.reading.sheets import BATCH_ROWS, FrameSheet, ParquetSheet, Sheet, find_column
 from offby.reading.source import Needs, Source, distinct_labels, no_columns
-from offby.storage import Place, writing
+from offby.storage import Location, writing
 from offby.words import listing
 
 SCALE, RMS_SCALE = "(scale)", "(rms scale)"
@@ -34,7 +34,7 @@ class Input:
     model: str | None = None
     listings: list[Listing] = field(default_factory=list)
     frame: Any = None
-    sheets: list[Sheet] = field(default_factory=list)
+    sheets: list[File] = field(default_factory=list)
     rows: int | None = None
 
     @property
@@ -43,7 +43,7 @@ class Input:
         return listing((each.root for each in self.listings), 3) if self.listings else frame
 
     @property
-    def files(self) -> list[Place]:
+    def files(self) -> list[Location]:
         return list(dict.fromkeys(file for each in self.listings for file in each.files))
 
     def describe(self) -> dict[str, Any]:
@@ -97,9 +97,9 @@ class _Opener:
     def scratch(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offby-")))
 
-    def sheets(self, given: Input) -> list[Sheet]:
+    def sheets(self, given: Input) -> list[File]:
         if not given.listings:
-            return [FrameSheet(given.frame, given.label)]
+            return [FrameFile(given.frame, given.label)]
         files, problems = given.files, list[str]()
         if len({delimited.is_delimited(file) for file in files}) > 1:
             odd = min(([f for f in files if delimited.is_delimited(f) == each] for each in (True, False)), key=len)
@@ -108,12 +108,12 @@ class _Opener:
                 "Choose one kind with a pattern, such as FOLDER/*.parquet."
             )
 
-        def open_one(file: Place) -> Sheet | None:
+        def open_one(file: Location) -> File | None:
             try:
                 if other := re.search(r"(?i)\.(ya?ml|xlsx?|zip|feather|arrow|orc|jsonl?|pkl)$", file.name):
                     advice = "Give a config with -c." if other[1].lower().endswith("ml") else "Save it as one of those."
                     raise InputRefused(f"Refused {file}: offby reads parquet and CSV files, not {other[0]}. {advice}")
-                return self._converted(file) if delimited.is_delimited(file) else ParquetSheet(file)
+                return self._converted(file) if delimited.is_delimited(file) else ParquetFile(file)
             except InputRefused as problem:
                 problems.append(str(problem))
                 return None
@@ -127,13 +127,13 @@ class _Opener:
             raise InputRefused("\n".join(sorted(problems)[:10] + ["(and more files)"] * (len(problems) > 10)))
         return [sheet for sheet in sheets if sheet]
 
-    def _converted(self, file: Place) -> Sheet:
+    def _converted(self, file: Location) -> File:
         columns = self.config.columns
         wanted = [*roles.mentioned(self.config), *roles.ACTUAL_NAMES, *roles.PREDICTION_NAMES, *roles.BACKTEST_KEYS]
         with writing("the temporary folder"):
-            target = Place.at(self.scratch / f"converted-{next(self._copies)}.parquet")
+            target = Location.at(self.scratch / f"converted-{next(self._copies)}.parquet")
             delimited.convert(file, target, self.config.csv, wanted, [*columns.id, columns.model or ""])
-        return ParquetSheet(target, origin=file)
+        return ParquetFile(target, origin=file)
 
 
 def peek(config: Config) -> pa.RecordBatch:
@@ -141,8 +141,8 @@ def peek(config: Config) -> pa.RecordBatch:
     with ExitStack() as cleanup:
         given = locate(config)[0]
         for sheet in _Opener(config, cleanup).sheets(given):
-            for piece in sheet.pieces(sheet.names):
-                return next(piece.read(sheet.names, [], BATCH_ROWS))
+            for fragment in sheet.fragments(sheet.names):
+                return next(fragment.read(sheet.names, [], BATCH_ROWS))
     raise InputRefused(f"Refused {given.label}: it has no rows.")
 
 

@@ -16,7 +16,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from offby.config.settings import Config, PartitionFilter
 from offby.errors import InputRefused
-from offby.storage import Place, reading
+from offby.storage import Location, reading
 from offby.words import natural_key
 
 MAX_FILES = 200_000
@@ -27,9 +27,9 @@ _NOT_DATA = (".md", ".yaml", ".yml", ".html", ".log", ".json", ".py", ".crc", "_
 class Listing:
     """The files of one location at one moment."""
 
-    root: Place
-    files: list[Place]
-    skipped: list[Place]  # what lies among them but is plainly no table
+    root: Location
+    files: list[Location]
+    skipped: list[Location]  # what lies among them but is plainly no table
     stamps: list[str] = field(repr=False)
 
     @property
@@ -37,12 +37,12 @@ class Listing:
         lines = (f"{file}\0{stamp}" for file, stamp in zip(self.files, self.stamps, strict=True))
         return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()[:32]
 
-    def changed(self) -> list[Place]:
+    def changed(self) -> list[Location]:
         return [f for f, then, now in zip(self.files, self.stamps, _stamps(self.files), strict=True) if then != now]
 
 
 def list_files(location: str, config: Config, *, filtered: bool = True) -> Listing:
-    root = Place.at(location)
+    root = Location.at(location)
     with reading(root):
         kind = root.fs.get_file_info(root.path).type
         walk = _Walk(root, config, config.partitions if filtered else {})
@@ -67,14 +67,14 @@ def partitions_of(path: str) -> dict[str, str | None]:
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in pairs}
 
 
-def _stamps(files: list[Place]) -> list[str]:
+def _stamps(files: list[Location]) -> list[str]:
     if all(file.local for file in files):
         return list(map(_stamp, files))
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(_stamp, files))
 
 
-def _stamp(file: Place) -> str:
+def _stamp(file: Location) -> str:
     """Changes with every write. A copy can keep size and modification time, but not the change time or the ETag."""
     if file.local:
         try:
@@ -93,9 +93,9 @@ def _is_pattern(text: str) -> bool:
 class _Walk:
     """Lists level by level, so that a partition that is filtered out is never opened."""
 
-    def __init__(self, root: Place, config: Config, filters: Mapping[str, PartitionFilter]) -> None:
+    def __init__(self, root: Location, config: Config, filters: Mapping[str, PartitionFilter]) -> None:
         self.root, self.filters, self.filtered_out = root, filters, False
-        self.output = Place.at(config.output).path
+        self.output = Location.at(config.output).path
         self.today = datetime.now(ZoneInfo(config.schedule.timezone if config.schedule else "UTC")).date()
 
     def files(self, is_folder: bool) -> list[str]:

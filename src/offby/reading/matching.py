@@ -17,13 +17,13 @@ import pyarrow.parquet as pq
 from offby.compiled import compiled
 from offby.errors import InputRefused
 from offby.metrics.expression import Ints, Truths
-from offby.reading import sheets
 from offby.reading.batch import Batch, Layout, Origin
-from offby.reading.problems import Fault, Problems, no_key, not_a_number, not_a_time, repeated_id
+from offby.reading.files import ParquetFile
+from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time, repeated_id
 from offby.reading.sorting import read_ahead, sorted_batches
 from offby.reading.source import Needs, Source
 from offby.reading.values import Vocabulary, common_type, encode, is_text, to_text, truths
-from offby.storage import Place
+from offby.storage import Location
 from offby.words import listing
 
 _OUTCOMES = -1
@@ -75,10 +75,10 @@ class Matcher:
         self.problems.refuse(sum(feed.source.rows for feed in self.feeds))
         if not files:
             raise InputRefused(f"Refused {label}: there are no rows with a prediction.")
-        source = Source.of(label, [sheets.ParquetSheet(file) for file in files], self.needs)
+        source = Source.of(label, [ParquetFile(file) for file in files], self.needs)
         return replace(
             source,
-            pieces=tuple((piece, label, names) for piece, _, names in source.pieces),
+            fragments=tuple((fragment, label, names) for fragment, _, names in source.fragments),
             fractional=frozenset().union(*(feed.source.fractional for feed in self.feeds)),
             numeric=source.numeric | self._numeric(),
             orders={name: order for feed in self.feeds for name, order in feed.source.orders.items()},
@@ -127,7 +127,7 @@ class Matcher:
             labels = to_text(values)
             numbers = self.coded[name].numbers(labels)[codes]
             return pa.array(numbers, mask=truths(labels.is_null())[codes] if labels.null_count else None)
-        if name in batch.layout.spellings:
+        if name in batch.layout.time_formats:
             self.problems.note(not_a_time(name), batch, batch.read_times(name)[1])
         return batch.keys(name)
 
@@ -167,8 +167,8 @@ class Matcher:
                 continue
             value, differs = _agreed(long.column(at), starts, group, leader)
             advice = "Rows with one id describe one event, so they must agree. Check the id and the files' versions."
-            fault = Fault("id_agrees", name, f'another "{name}" than an earlier row with the same id', advice)
-            self.problems.note(fault, named, differs, self.id_columns)
+            violation = Violation("id_agrees", name, f'another "{name}" than an earlier row with the same id', advice)
+            self.problems.note(violation, named, differs, self.id_columns)
             columns[name] = pa.DictionaryArray.from_arrays(value, self._labels(name)) if name in self.coded else value
         for at, name in enumerate(self.own, len(self.types) + 1):
             values = np.append(long.column(at).to_numpy(zero_copy_only=False), np.nan)  # row -1 is no row
@@ -180,11 +180,11 @@ class Matcher:
     def _labels(self, name: str) -> pa.Array:
         return self.coded[name].labels.fill_null("\0")  # no code points at it, but parquet takes no null label
 
-    def _stage(self, batches: Iterable[pa.RecordBatch], scratch: Path) -> list[Place]:
-        files: list[Place] = []
+    def _stage(self, batches: Iterable[pa.RecordBatch], scratch: Path) -> list[Location]:
+        files: list[Location] = []
         for batch in batches:
             if len(batch) and not self.problems:
-                files.append(Place.at(scratch / f"matched-{len(files)}.parquet"))
+                files.append(Location.at(scratch / f"matched-{len(files)}.parquet"))
                 options = {"compression": "none", "use_dictionary": list(self.coded), "write_statistics": False}
                 pq.write_table(pa.table(batch), files[-1].path, **options)
         return files

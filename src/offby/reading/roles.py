@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from offby.config.settings import MAX_MODELS, Columns, Config
 from offby.errors import ConfigError, InputRefused
-from offby.reading.sheets import Sheet, find_column
+from offby.reading.files import File, find_column
 from offby.reading.values import is_fractional
 from offby.words import listing
 
@@ -30,15 +30,15 @@ def prediction_columns(columns: Columns) -> list[str]:
     return list(dict.fromkeys([*columns.predictions, *quantiles]))
 
 
-def resolve(config: Config, predictions: Sheet, outcomes: Sheet | None, by_file: bool) -> tuple[Columns, str | None]:
+def resolve(config: Config, predictions: File, outcomes: File | None, by_file: bool) -> tuple[Columns, str | None]:
     """The columns with the conventions filled in, and a sentence on any choice that the user should see."""
     given, choice = config.columns, None
-    sheets = [sheet for sheet in (outcomes, predictions) if sheet]
+    files = [file for file in (outcomes, predictions) if file]
     found: dict[str, object] = {}
-    if not given.id and _is_backtest(config, sheets):
+    if not given.id and _is_backtest(config, files):
         found, choice = _backtest(config, predictions)
     if not given.actual and "actual" not in found:
-        found["actual"] = _one_of(ACTUAL_NAMES, sheets, "the outcomes", "--actual")
+        found["actual"] = _one_of(ACTUAL_NAMES, files, "the outcomes", "--actual")
     if not prediction_columns(given) and "predictions" not in found:
         found["predictions"] = [_one_of(PREDICTION_NAMES, [predictions], "the predictions", "--prediction")]
     columns = given.model_copy(update=found)
@@ -46,27 +46,27 @@ def resolve(config: Config, predictions: Sheet, outcomes: Sheet | None, by_file:
     return columns, choice
 
 
-def _is_backtest(config: Config, sheets: Sequence[Sheet]) -> bool:
+def _is_backtest(config: Config, files: Sequence[File]) -> bool:
     needed = [*BACKTEST_KEYS[:2], config.columns.actual or "y"]
-    return all(any(find_column(sheet, name) for sheet in sheets) for name in needed)
+    return all(any(find_column(file, name) for file in files) for name in needed)
 
 
-def _backtest(config: Config, sheet: Sheet) -> tuple[dict[str, object], str]:
+def _backtest(config: Config, file: File) -> tuple[dict[str, object], str]:
     """Nixtla's frame: `unique_id`, `ds` and `cutoff` are the id, `y` the outcome and other floats the models."""
-    given, keys = config.columns, [name for name in BACKTEST_KEYS if find_column(sheet, name)]
+    given, keys = config.columns, [name for name in BACKTEST_KEYS if find_column(file, name)]
     found: dict[str, object] = {"id": keys, "actual": given.actual or "y"}
     found |= {"series": given.series or "unique_id", "time": given.time or "ds"}
     choice = f"Read as a backtest: the id is {listing(keys)}, the actual is {found['actual']}"
     if prediction_columns(given):
         return found, f"{choice}."
     used = {name.casefold() for name in [*keys, "y", *mentioned(config)]}
-    floats = [name for name in sheet.names if name.casefold() not in used and is_fractional(sheet.type_of(name))]
+    floats = [name for name in file.names if name.casefold() not in used and is_fractional(file.type_of(name))]
     if not floats:
-        raise InputRefused(f"Refused {sheet.label}: it has no float column to take as a model. Set --prediction.")
+        raise InputRefused(f"Refused {file.label}: it has no float column to take as a model. Set --prediction.")
     bounds = [name for name in floats if _is_bound(name, floats)]
     models = [name for name in floats if name not in bounds]
     if len(models) > MAX_MODELS:
-        raise InputRefused(f"Refused {sheet.label}: {len(models)} float columns, and the limit is {MAX_MODELS} models.")
+        raise InputRefused(f"Refused {file.label}: {len(models)} float columns, and the limit is {MAX_MODELS} models.")
     left_out = f" Interval bounds such as {bounds[0]} are left to `columns.quantiles`." if bounds else ""
     return found | {"predictions": models}, f"{choice} and the models are {listing(models, 30)}.{left_out}"
 
@@ -77,14 +77,14 @@ def _is_bound(name: str, names: list[str]) -> bool:
     return len(rest) == 2 and rest[0] in ("lo", "hi") and model in names
 
 
-def _one_of(names: Sequence[str], sheets: Sequence[Sheet], what: str, option: str) -> str:
-    found = [name for name in names if any(find_column(sheet, name) for sheet in sheets)]
+def _one_of(names: Sequence[str], files: Sequence[File], what: str, option: str) -> str:
+    found = [name for name in names if any(find_column(file, name) for file in files)]
     if len(found) == 1:
         return found[0]
     why = f"both {listing(found)} could hold" if found else f"no column is named {listing(names, last='or')} for"
     raise InputRefused(
-        f"Refused {sheets[0].label}: {why} {what}. Name the column with {option} or under `columns`. "
-        f"It has {listing(sheets[0].names, 25)}."
+        f"Refused {files[0].label}: {why} {what}. Name the column with {option} or under `columns`. "
+        f"It has {listing(files[0].names, 25)}."
     )
 
 

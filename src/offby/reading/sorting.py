@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from offby.errors import OffbyError
-from offby.reading import sheets
+from offby.reading import files
 
 MEMORY_LIMIT = "700MB"
 
@@ -50,7 +50,7 @@ def sorted_batches(
         with duckdb.connect(config=settings) as database:
             database.register("rows", stream)
             query = f"select * from rows order by {', '.join(f'c{at}' for at in by)}"
-            for batch in database.sql(query).to_arrow_reader(sheets.BATCH_ROWS):
+            for batch in database.sql(query).to_arrow_reader(files.BATCH_ROWS):
                 if stream.failure:
                     break
                 yield _recast(batch, schema)

@@ -1,4 +1,4 @@
-"""Any number of sheets as one stream of batches that can be read again and again."""
+"""Any number of files as one stream of batches that can be read again and again."""
 
 import graphlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from offby.errors import InputRefused
-from offby.reading import sheets as sheet_module
+from offby.reading import files as file_module
 from offby.reading.batch import Batch, Layout, Origin
-from offby.reading.sheets import Piece, Sheet, find_column, renamed
-from offby.reading.times import Spelling, to_times
+from offby.reading.files import File, Fragment, find_column, renamed
+from offby.reading.times import TimeFormat, to_times
 from offby.reading.values import (
     common_type,
     encode,
@@ -46,26 +46,26 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Part:
-    """One worker's next job: a piece of a large file, or several small files."""
+class Task:
+    """One worker's next job: a fragment of a large file, or several small files."""
 
-    pieces: tuple[tuple[Piece, str, Mapping[str, str]], ...]  # each with its file's label and column names
+    fragments: tuple[tuple[Fragment, str, Mapping[str, str]], ...]  # each with its file's label and column names
     layout: Layout
     groups: tuple[str, ...]
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece, _, _ in self.pieces)
+        return sum(fragment.rows for fragment, _, _ in self.fragments)
 
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         """Small files are joined, since much of the work costs the same for a batch of any size."""
         wanted = self.layout.stored(columns)
-        size = sheet_module.BATCH_ROWS // (1 + len(wanted) // 16)  # so that many models take no more memory
+        size = file_module.BATCH_ROWS // (1 + len(wanted) // 16)  # so that many models take no more memory
         held, origins = list[pa.RecordBatch](), list[Origin]()
-        for piece, label, spelled in self.pieces:
-            names, at = {name: spelled[name] for name in wanted}, piece.first_row
+        for fragment, label, spelled in self.fragments:
+            names, at = {name: spelled[name] for name in wanted}, fragment.first_row
             repetitive = [names[name] for name in self.groups if name in names]
-            for data in piece.read(list(dict.fromkeys(names.values())), repetitive, size):
+            for data in fragment.read(list(dict.fromkeys(names.values())), repetitive, size):
                 data = renamed(data, names)
                 if held and not data.schema.equals(held[0].schema):
                     yield self._joined(held, origins)
@@ -87,7 +87,7 @@ class Part:
 @dataclass(frozen=True)
 class Source:
     label: str
-    pieces: tuple[tuple[Piece, str, Mapping[str, str]], ...]
+    fragments: tuple[tuple[Fragment, str, Mapping[str, str]], ...]
     layout: Layout
     needs: Needs
     fractional: frozenset[str] = frozenset()  # columns that some file stores as floats or decimals
@@ -96,16 +96,16 @@ class Source:
     origins: Mapping[str, str] = field(default_factory=dict)  # after matching: the file that a column came from
 
     @classmethod
-    def of(cls, label: str, sheets: Sequence[Sheet], needs: Needs, time_format: str | None = None) -> "Source":
-        """Check that every sheet has the needed columns, and settle what they have in common."""
-        names = _spelled(sheets, needs.all)
-        found = [(s, own, s.pieces(list(dict.fromkeys(own.values())))) for s, own in zip(sheets, names, strict=True)]
+    def of(cls, label: str, files: Sequence[File], needs: Needs, time_format: str | None = None) -> "Source":
+        """Check that every file has the needed columns, and settle what they have in common."""
+        names = _spelled(files, needs.all)
+        found = [(s, own, s.fragments(list(dict.fromkeys(own.values())))) for s, own in zip(files, names, strict=True)]
         filled = [each for each in found if each[2]] or found  # an empty part's types say nothing
         kinds = {name: {s.type_of(own[name]): s.label for s, own, _ in filled} for name in needs.all}
         _check_types(kinds, needs)
         source = cls(
             label,
-            tuple((piece, sheet.label, own) for sheet, own, pieces in found for piece in pieces),
+            tuple((fragment, file.label, own) for file, own, fragments in found for fragment in fragments),
             Layout({name: common_type(each) for name, each in kinds.items()}),
             needs,
             frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
@@ -117,27 +117,27 @@ class Source:
         )
         spelled = [n for n in needs.times if any(map(is_text, kinds[n]))]
         ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
-        spellings = {n: Spelling(format=time_format) if time_format else _spelling(source, n) for n in spelled}
+        time_formats = {n: TimeFormat(format=time_format) if time_format else _spelling(source, n) for n in spelled}
         orders = {name: _order(source, name) for name in ordered}
-        return replace(source, layout=replace(source.layout, spellings=spellings), orders=orders)
+        return replace(source, layout=replace(source.layout, time_formats=time_formats), orders=orders)
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece, _, _ in self.pieces)
+        return sum(fragment.rows for fragment, _, _ in self.fragments)
 
-    def parts(self) -> list[Part]:
-        parts, held, rows = [], [], 0
-        for at, each in enumerate(self.pieces, 1):
+    def tasks(self) -> list[Task]:
+        tasks, held, rows = [], [], 0
+        for at, each in enumerate(self.fragments, 1):
             held.append(each)
             rows += each[0].rows
-            if rows >= sheet_module.BATCH_ROWS or at == len(self.pieces):
-                parts.append(Part(tuple(held), self.layout, self.needs.groups))
+            if rows >= file_module.BATCH_ROWS or at == len(self.fragments):
+                tasks.append(Task(tuple(held), self.layout, self.needs.groups))
                 held, rows = [], 0
-        return parts
+        return tasks
 
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         columns = list(columns)
-        return (batch for part in self.parts() for batch in part.batches(columns))
+        return (batch for task in self.tasks() for batch in task.batches(columns))
 
 
 def distinct_labels(source: Source, column: str, most: int) -> list[str]:
@@ -150,27 +150,27 @@ def distinct_labels(source: Source, column: str, most: int) -> list[str]:
     return sorted(labels)
 
 
-def _spelled(sheets: Sequence[Sheet], columns: list[str]) -> list[dict[str, str]]:
-    spellings, lacking = list[dict[str, str]](), dict[str, list[Sheet]]()
-    for at, sheet in enumerate(sheets):
-        if at and sheet.names == sheets[at - 1].names:
-            spellings.append(spellings[-1])
+def _spelled(files: Sequence[File], columns: list[str]) -> list[dict[str, str]]:
+    time_formats, lacking = list[dict[str, str]](), dict[str, list[File]]()
+    for at, file in enumerate(files):
+        if at and file.names == files[at - 1].names:
+            time_formats.append(time_formats[-1])
         else:
-            spellings.append({name: own for name in columns if (own := find_column(sheet, name)) is not None})
+            time_formats.append({name: own for name in columns if (own := find_column(file, name)) is not None})
         for name in columns:
-            if name not in spellings[-1]:
-                lacking.setdefault(name, []).append(sheet)
+            if name not in time_formats[-1]:
+                lacking.setdefault(name, []).append(file)
     if lacking:
         raise no_columns(lacking)
-    return spellings
+    return time_formats
 
 
-def no_columns(lacking: Mapping[str, Sequence[Sheet]]) -> InputRefused:
-    """One line per column, which names the sheets that lack it. The same advice comes once."""
+def no_columns(lacking: Mapping[str, Sequence[File]]) -> InputRefused:
+    """One line per column, which names the files that lack it. The same advice comes once."""
     lines, said = [], set()
-    for name, sheets in lacking.items():
-        advice, files = suggestion(name, sheets[0].names), listing((sheet.label for sheet in sheets), 3)
-        lines.append(f'Refused {files}: there is no column "{name}". {advice * (advice not in said)}'.rstrip())
+    for name, files in lacking.items():
+        advice, labels = suggestion(name, files[0].names), listing((file.label for file in files), 3)
+        lines.append(f'Refused {labels}: there is no column "{name}". {advice * (advice not in said)}'.rstrip())
         said.add(advice)
     return InputRefused("\n".join(lines))
 
@@ -206,14 +206,14 @@ def _zone(kind: pa.DataType) -> str:
     return "UTC" if zone in ("Etc/UTC", "+00:00", "Z") else zone
 
 
-def _spelling(source: Source, column: str) -> Spelling:
+def _spelling(source: Source, column: str) -> TimeFormat:
     """Read until some date, such as 31/01, tells whether the day or the month comes first."""
     doubt = None
     for batch in source.batches([column]):
         values = encode(batch.column(column))[1]
-        day_first, month_first = (to_times(values, Spelling(day_first=each))[0] for each in (True, False))
+        day_first, month_first = (to_times(values, TimeFormat(day_first=each))[0] for each in (True, False))
         if day_first.null_count != month_first.null_count:
-            return Spelling(day_first=day_first.null_count < month_first.null_count)
+            return TimeFormat(day_first=day_first.null_count < month_first.null_count)
         if not day_first.equals(month_first) and not doubt:
             differs = np.asarray(day_first).view(np.int64) != np.asarray(month_first).view(np.int64)
             doubt = batch.origins[0].file, values[int(np.argmax(differs))]
@@ -222,14 +222,14 @@ def _spelling(source: Source, column: str) -> Spelling:
             f'Refused {doubt[0]}: "{doubt[1]}" in "{column}" could put the day or the month first, and no other '
             'row settles it. Set `time_format`, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
         )
-    return Spelling()
+    return TimeFormat()
 
 
 def _order(source: Source, column: str) -> list[str]:
     """One order that agrees with the category order of every file, or none if they contradict each other."""
     orders = set()
-    for piece, _, own in source.pieces:
-        for data in piece.read([own[column]], [], sheet_module.BATCH_ROWS):
+    for fragment, _, own in source.fragments:
+        for data in fragment.read([own[column]], [], file_module.BATCH_ROWS):
             if getattr(data.column(0).type, "ordered", False):
                 orders.add(tuple(to_text(data.column(0).dictionary).drop_null().to_pylist()))
             break

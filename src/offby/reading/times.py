@@ -26,14 +26,14 @@ _UNAMBIGUOUS = ["%Y %m %d", "%Y%m%d", "%Y %m"] + [
 
 
 @dataclass(frozen=True)
-class Spelling:
+class TimeFormat:
     """How a text column spells times. Without a `format`, any common spelling is read."""
 
     day_first: bool = False
     format: str | None = None
 
 
-def to_times(array: pa.Array, spelling: Spelling) -> tuple[pa.Array, Truths | None]:
+def to_times(array: pa.Array, spelling: TimeFormat) -> tuple[pa.Array, Truths | None]:
     """The values as microsecond timestamps, and the rows, if any, that hold something else.
 
     Text keeps its wall-clock time and loses its offset, so that its days are cut in its own zone.
@@ -51,7 +51,7 @@ def to_times(array: pa.Array, spelling: Spelling) -> tuple[pa.Array, Truths | No
     return times.take(codes), wrong if wrong.any() else None
 
 
-def _parsed(text: pa.Array, spelling: Spelling) -> pa.Array:
+def _parsed(text: pa.Array, spelling: TimeFormat) -> pa.Array:
     if spelling.format:
         zoned = re.search("%[zZ]", spelling.format) is not None
         parsed = pd.to_datetime(text.to_pandas(), format=spelling.format, errors="coerce", utc=zoned)

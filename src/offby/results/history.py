@@ -13,7 +13,7 @@ from pyarrow.fs import FileSelector, FileType
 
 from offby.errors import ConfigError, InputRefused
 from offby.results.run import read_record, read_table
-from offby.storage import Place, reading
+from offby.storage import Location, reading
 from offby.words import listing
 
 Record = dict[str, Any]
@@ -22,7 +22,7 @@ TREND_RUNS = 30
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
-def _folders(place: Place) -> list[str]:
+def _folders(place: Location) -> list[str]:
     with reading(place):
         if place.fs.get_file_info(place.path).type != FileType.Directory:
             return []
@@ -30,12 +30,12 @@ def _folders(place: Place) -> list[str]:
 
 
 class History:
-    def __init__(self, folder: Place | None) -> None:
+    def __init__(self, folder: Location | None) -> None:
         """`folder` is OUTPUT/NAME. Without one there is no history."""
         self.folder, self._read = folder, dict[str, Record | None]()
 
     @classmethod
-    def under(cls, place: Place) -> list["History"]:
+    def under(cls, place: Location) -> list["History"]:
         """The history that this folder holds, or those of its subfolders."""
         found = [cls(place), *(cls(place / name) for name in sorted(_folders(place)) if not _RUN_ID.fullmatch(name))]
         if not (found := [each for each in found if each._ids]):
@@ -109,7 +109,7 @@ def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
     return [columns["actual"], columns["weight"], *(value for word, value in depends.items() if word in words)]
 
 
-def latest(place: Place) -> Place:
+def latest(place: Location) -> Location:
     """A run's folder, given that or a folder of runs."""
     if read_record(place):
         return place

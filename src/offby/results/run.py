@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from offby.errors import ConfigError, InputRefused
 from offby.results.tables import SCHEMAS, verify
-from offby.storage import Place, reading, writing
+from offby.storage import Location, reading, writing
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -43,7 +43,7 @@ def as_json(record: Mapping[str, Any]) -> str:
     return json.dumps(record, indent=2, allow_nan=False) + "\n"
 
 
-def write_run(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+def write_run(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
     """Store the run with its rendered pages. A reader sees all of it or none."""
     for name, table in run.tables.items():
         verify(name, table)
@@ -59,7 +59,7 @@ def write_run(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
             raise
 
 
-def _write_aside(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+def _write_aside(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
     aside = Path(folder.parent.path, _UNFINISHED, f"{folder.name}-{secrets.token_hex(4)}")
     aside.mkdir(parents=True)
     for other in aside.parent.iterdir():
@@ -67,7 +67,7 @@ def _write_aside(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
             if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(other)
     try:
-        _write_files(run, Place.at(aside), pages)
+        _write_files(run, Location.at(aside), pages)
         for file in aside.iterdir():  # else a power cut could leave the folder in place with empty files
             with file.open("r+b") as opened:
                 os.fsync(opened.fileno())
@@ -76,7 +76,7 @@ def _write_aside(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
         shutil.rmtree(aside, ignore_errors=True)
 
 
-def _write_files(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
+def _write_files(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
     """Object storage has no rename, so the files that readers look for come last."""
     for name, text in pages.items():
         (folder / name).write(text.encode())
@@ -97,7 +97,7 @@ def _write_files(run: Run, folder: Place, pages: Mapping[str, str]) -> None:
     (folder / RECORD).write(as_json(run.record).encode())
 
 
-def read_record(folder: Place) -> dict[str, Any] | None:
+def read_record(folder: Location) -> dict[str, Any] | None:
     """The folder's record, or None if it holds no finished run."""
     with reading(folder / RECORD):
         try:
@@ -116,19 +116,19 @@ def read_record(folder: Place) -> dict[str, Any] | None:
     return record | {"path": str(folder)}  # the folder may have been moved
 
 
-def read_table(folder: Place, name: str) -> pa.Table:
+def read_table(folder: Location, name: str) -> pa.Table:
     file = folder / f"{name}.parquet"
     with reading(file), pq.ParquetFile(file.path, filesystem=file.fs) as opened:
         return opened.read().cast(SCHEMAS[name])
 
 
-def read_run(folder: Place) -> Run:
+def read_run(folder: Location) -> Run:
     if (record := read_record(folder)) is None:
         raise ConfigError(f"{folder} holds no finished run.")
     return Run(record, {name: read_table(folder, name) for name in SCHEMAS})
 
 
-def replace_page(page: Place, text: str) -> None:
+def replace_page(page: Location, text: str) -> None:
     """Write a page of a stored run again, so that a failure leaves the old one."""
     with writing(page):
         if page.local:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from offby.config import code
 from offby.errors import ConfigError
 from offby.reading.batch import Batch
-from offby.reading.problems import Fault, Problems, Tally
+from offby.reading.problems import Problems, Tally, Violation
 from offby.validation.screen import failures
 
 
@@ -43,10 +43,12 @@ class OwnSchemaCheck:
             rows = getattr(error.failure_cases, "get", lambda _: None)("index")
             if rows is None or rows.isna().any():  # the fault lies with the column as a whole
                 files = Counter({origin.file: origin.rows for origin in batch.origins})
-                self.problems.add(Fault("own_schema", column, what, f"pandera says: {str(error)[:200]}"), Tally(files))
+                self.problems.add(
+                    Violation("own_schema", column, what, f"pandera says: {str(error)[:200]}"), Tally(files)
+                )
             else:
                 wrong = np.isin(np.arange(len(batch)), rows.to_numpy(np.int64))
-                self.problems.note(Fault("own_schema", column, what, "", column in frame), batch, wrong)
+                self.problems.note(Violation("own_schema", column, what, "", column in frame), batch, wrong)
 
     def merge(self, other: "OwnSchemaCheck") -> None:
         self.problems.merge(other.problems)

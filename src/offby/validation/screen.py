@@ -18,7 +18,7 @@ from offby.compiled import hot, read_only
 from offby.config.settings import Rule
 from offby.metrics.expression import Floats, Truths
 from offby.reading.batch import Batch
-from offby.reading.problems import Fault, Problems, no_key, not_a_number, not_a_time
+from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time
 from offby.reading.source import Source
 from offby.reading.values import encode, is_fractional, to_text, truths
 from offby.words import listing
@@ -98,17 +98,17 @@ class Screen:
     def check(self, batch: Batch, ledger: Ledger) -> None:
         """Validate the batch, and enter it in the ledger."""
         ledger.read += len(batch)
-        schema, faults = _schema(self)
+        schema, violations = _schema(self)
         frame = {str(at): column for at, column in enumerate(self._frame(batch))}
         for error in failures(schema, pd.DataFrame(frame, copy=False)):
             if error.check_output is None:
                 raise error
             wrong = ~np.asarray(error.check_output, bool)
-            fault = faults[error.check.name]
-            unreadable = batch.read_numbers(fault.column)[1]
-            ledger.problems.note(fault, batch, wrong if unreadable is None else wrong & ~unreadable, self.ids)
-        for fault, rows in self._unusable(batch):
-            ledger.problems.note(fault, batch, rows, self.ids)
+            violation = violations[error.check.name]
+            unreadable = batch.read_numbers(violation.column)[1]
+            ledger.problems.note(violation, batch, wrong if unreadable is None else wrong & ~unreadable, self.ids)
+        for violation, rows in self._unusable(batch):
+            ledger.problems.note(violation, batch, rows, self.ids)
         self._account(batch, ledger)
 
     def check_totals(self, ledger: Ledger) -> None:
@@ -117,7 +117,7 @@ class Screen:
             tally = ledger.notices.found.get(_missing(rule.column))
             if rule.max_missing is not None and tally and tally.rows > rule.max_missing * ledger.read:
                 what = f'no value in "{rule.column}", and your rule allows that in {rule.max_missing * 100:g}%'
-                ledger.problems.add(Fault("rule_max_missing", rule.column, what), tally)
+                ledger.problems.add(Violation("rule_max_missing", rule.column, what), tally)
 
     def _frame(self, batch: Batch) -> Iterator[Floats]:
         """The numbers to validate. A row that is not scored needs no prediction or weight."""
@@ -128,7 +128,7 @@ class Screen:
                 values = np.where(left_out & np.isnan(values), _EXCUSED, values)
             yield values
 
-    def _unusable(self, batch: Batch) -> Iterator[tuple[Fault, Truths | None]]:
+    def _unusable(self, batch: Batch) -> Iterator[tuple[Violation, Truths | None]]:
         """What the float frame cannot show: cells that did not convert, and keys."""
         yield from ((not_a_number(name), batch.read_numbers(name)[1]) for name in self.numbers)
         yield from ((not_a_time(name), batch.read_times(name)[1]) for name in self.times)
@@ -140,8 +140,8 @@ class Screen:
                 codes, values = encode(batch.column(rule.column))
                 allowed = pa.array([*rule.allowed, *(a.removesuffix(".0") for a in rule.allowed), None], pa.string())
                 what = f'a value in "{rule.column}" other than {listing(rule.allowed, last="or")}'
-                fault = Fault("rule_allowed", rule.column, what, shows_value=True)
-                yield fault, ~truths(pc.is_in(to_text(values), allowed))[codes]
+                violation = Violation("rule_allowed", rule.column, what, shows_value=True)
+                yield violation, ~truths(pc.is_in(to_text(values), allowed))[codes]
 
     def _left_out(self, batch: Batch) -> Truths | None:
         def compute() -> Truths | None:
@@ -175,8 +175,8 @@ class Screen:
 _EXCUSED = np.float64(np.finfo(np.float64).tiny)  # stands in for a value that is missing and not needed
 
 
-def _missing(column: str) -> Fault:
-    return Fault("missing", column, f'no value in "{column}"')
+def _missing(column: str) -> Violation:
+    return Violation("missing", column, f'no value in "{column}"')
 
 
 def _gaps(batch: Batch, name: str) -> Truths | None:
@@ -185,34 +185,42 @@ def _gaps(batch: Batch, name: str) -> Truths | None:
 
 
 @lru_cache(maxsize=64)
-def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Fault]]:
-    """One column per number that the settings use, and the fault that each named check stands for."""
-    faults: dict[str, Fault] = {}
+def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Violation]]:
+    """One column per number that the settings use, and the violation that each named check stands for."""
+    violations: dict[str, Violation] = {}
 
-    def check(fault: Fault, low: float, high: float, missing: bool) -> pandera.Check:
-        faults[str(len(faults))] = fault
+    def check(violation: Violation, low: float, high: float, missing: bool) -> pandera.Check:
+        violations[str(len(violations))] = violation
         test: Callable[..., Any] = partial(_within, low=low, high=high, missing=missing)
-        return pandera.Check(test, name=str(len(faults) - 1), ignore_na=False, n_failure_cases=1)
+        return pandera.Check(test, name=str(len(violations) - 1), ignore_na=False, n_failure_cases=1)
 
     def checks(name: str) -> Iterator[pandera.Check]:
         most = float(np.finfo(np.float64).max)
-        yield check(Fault("finite", name, f'an infinite value in "{name}"', "Fix what produced it."), -most, most, True)
+        yield check(
+            Violation("finite", name, f'an infinite value in "{name}"', "Fix what produced it."), -most, most, True
+        )
         if name in screen.predictions and name != screen.actual:
-            yield check(Fault("prediction_present", name, f'no prediction in "{name}"', _DROP), -np.inf, np.inf, False)
+            yield check(
+                Violation("prediction_present", name, f'no prediction in "{name}"', _DROP), -np.inf, np.inf, False
+            )
         elif name in screen.required:
-            yield check(Fault("value_present", name, f'no value in "{name}"'), -np.inf, np.inf, False)
+            yield check(Violation("value_present", name, f'no value in "{name}"'), -np.inf, np.inf, False)
         if name in screen.non_negative:
-            yield check(Fault("non_negative", name, f'a negative value in "{name}"', "", True), 0, np.inf, True)
+            yield check(Violation("non_negative", name, f'a negative value in "{name}"', "", True), 0, np.inf, True)
         for rule in (rule for rule in screen.rules if rule.column == name):
             if rule.min is not None:
-                yield check(Fault("rule_min", name, f'"{name}" below {rule.min:g}', "", True), rule.min, np.inf, True)
+                yield check(
+                    Violation("rule_min", name, f'"{name}" below {rule.min:g}', "", True), rule.min, np.inf, True
+                )
             if rule.max is not None:
-                yield check(Fault("rule_max", name, f'"{name}" above {rule.max:g}', "", True), -np.inf, rule.max, True)
+                yield check(
+                    Violation("rule_max", name, f'"{name}" above {rule.max:g}', "", True), -np.inf, rule.max, True
+                )
 
     columns = {
         str(at): pandera.Column(checks=list(checks(name)), nullable=True) for at, name in enumerate(screen.numbers)
     }
-    return pandera.DataFrameSchema(columns), faults
+    return pandera.DataFrameSchema(columns), violations
 
 
 def _within(column: pd.Series, low: float, high: float, missing: bool) -> Any:

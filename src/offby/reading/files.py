@@ -1,4 +1,4 @@
-"""One parquet file or one frame, opened, and the pieces that it can be read in."""
+"""One parquet file or one frame, opened, and the fragments that it can be read in."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,15 +14,15 @@ import pyarrow.parquet as pq
 from offby.errors import ConfigError, InputRefused
 from offby.reading.listing import partitions_of
 from offby.reading.values import is_time
-from offby.storage import Place, reading
+from offby.storage import Location, reading
 
 BATCH_ROWS = 262_144
-_PIECE_ROWS = 1_000_000
+_FRAGMENT_ROWS = 1_000_000
 _ADVICE = "It is damaged, unfinished or not a parquet file."
 
 
-class Piece(Protocol):
-    """Consecutive rows of a sheet. It can be pickled, and read by any thread or worker."""
+class Fragment(Protocol):
+    """Consecutive rows of a file. It can be pickled, and read by any thread or worker."""
 
     @property
     def first_row(self) -> int: ...
@@ -32,7 +32,7 @@ class Piece(Protocol):
         """Batches of about `rows` rows. The `repetitive` columns are best left dictionary-encoded."""
 
 
-class Sheet(Protocol):
+class File(Protocol):
     """What an input format provides."""
 
     @property
@@ -41,24 +41,24 @@ class Sheet(Protocol):
     def names(self) -> list[str]: ...
     def type_of(self, column: str) -> pa.DataType: ...
     def time_columns(self) -> list[str]: ...
-    def pieces(self, columns: Sequence[str]) -> list[Piece]: ...
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]: ...
 
 
-def find_column(sheet: Sheet, wanted: str) -> str | None:
-    """The sheet's own spelling of a column name, which may differ in letter case or surrounding spaces."""
-    found = [name for name in sheet.names if name == wanted]
-    found = found or [name for name in sheet.names if name.strip().casefold() == wanted.strip().casefold()]
+def find_column(file: File, wanted: str) -> str | None:
+    """The file's own spelling of a column name, which may differ in letter case or surrounding spaces."""
+    found = [name for name in file.names if name == wanted]
+    found = found or [name for name in file.names if name.strip().casefold() == wanted.strip().casefold()]
     if len(found) > 1:
-        raise InputRefused(f'Refused {sheet.label}: {len(found)} columns are named "{wanted}". Rename all but one.')
+        raise InputRefused(f'Refused {file.label}: {len(found)} columns are named "{wanted}". Rename all but one.')
     return found[0] if found else None
 
 
-class ParquetSheet:
-    def __init__(self, place: Place, origin: Place | None = None) -> None:
+class ParquetFile:
+    def __init__(self, place: Location, origin: Location | None = None) -> None:
         """`origin` is the user's file, where `place` is a converted copy of it."""
         self.place, self.label = place, str(origin or place)
-        with reading(self.label, _ADVICE), _open(place) as file:
-            self.metadata, self.schema = file.metadata, file.schema_arrow
+        with reading(self.label, _ADVICE), _open(place) as opened:
+            self.metadata, self.schema = opened.metadata, opened.schema_arrow
         stored = self.schema.names
         partitions = partitions_of((origin or place).path)
         self.constants = {key: value for key, value in partitions.items() if key not in stored}
@@ -80,19 +80,19 @@ class ParquetSheet:
     def time_columns(self) -> list[str]:
         return [each.name for each in self.schema if is_time(each.type)]
 
-    def pieces(self, columns: Sequence[str]) -> list[Piece]:
-        pieces: list[Piece] = []
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]:
+        fragments: list[Fragment] = []
         groups, first_row, rows = list[int](), 0, 0
         for group in range(self.metadata.num_row_groups):
             groups.append(group)
             rows += self.metadata.row_group(group).num_rows
-            if rows >= _PIECE_ROWS or (rows and group == self.metadata.num_row_groups - 1):
-                pieces.append(_RowGroups(self, groups, first_row, rows))
+            if rows >= _FRAGMENT_ROWS or (rows and group == self.metadata.num_row_groups - 1):
+                fragments.append(_RowGroups(self, groups, first_row, rows))
                 groups, first_row, rows = [], first_row + rows, 0
-        return pieces
+        return fragments
 
 
-def _open(place: Place, **options: Any) -> pq.ParquetFile:
+def _open(place: Location, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(
         place.path,
         filesystem=place.fs,
@@ -107,45 +107,45 @@ def _open(place: Place, **options: Any) -> pq.ParquetFile:
 
 @dataclass(frozen=True)
 class _RowGroups:
-    sheet: ParquetSheet
+    file: ParquetFile
     groups: list[int]
     first_row: int
     rows: int
 
     def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        sheet, at = self.sheet, self.first_row
-        stored = [name for name in columns if name not in sheet.constants and name not in sheet.ranges]
+        file, at = self.file, self.first_row
+        stored = [name for name in columns if name not in file.constants and name not in file.ranges]
         encoded = [name for name in repetitive if name in stored]
         if self.rows > rows and self._has_large_dictionary(encoded):
             rows *= 4  # each batch comes with a new copy of the dictionary
         with (
-            reading(sheet.label, _ADVICE),
-            _open(sheet.place, metadata=sheet.metadata, read_dictionary=encoded) as file,
+            reading(file.label, _ADVICE),
+            _open(file.place, metadata=file.metadata, read_dictionary=encoded) as opened,
         ):
-            for batch in file.iter_batches(rows, self.groups, stored, use_threads=False):
+            for batch in opened.iter_batches(rows, self.groups, stored, use_threads=False):
                 yield pa.record_batch([self._column(batch, name, at) for name in columns], list(columns))
                 at += batch.num_rows
         if at != self.first_row + self.rows:
-            raise InputRefused(f"Refused {sheet.label}: it holds fewer rows than its footer says. {_ADVICE}")
+            raise InputRefused(f"Refused {file.label}: it holds fewer rows than its footer says. {_ADVICE}")
 
     def _has_large_dictionary(self, columns: Sequence[str]) -> bool:
-        group = self.sheet.metadata.row_group(self.groups[0])
+        group = self.file.metadata.row_group(self.groups[0])
         chunks = (chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema in columns)
         return any(c.has_dictionary_page and c.data_page_offset - c.dictionary_page_offset > 100_000 for c in chunks)
 
     def _column(self, batch: pa.RecordBatch, name: str, at: int) -> pa.Array:
-        if name in self.sheet.ranges:
-            start, step = self.sheet.ranges[name]
+        if name in self.file.ranges:
+            start, step = self.file.ranges[name]
             return pa.array(start + step * np.arange(at, at + batch.num_rows))
-        if name not in self.sheet.constants:
+        if name not in self.file.constants:
             return batch.column(name)
-        if (value := self.sheet.constants[name]) is None:
+        if (value := self.file.constants[name]) is None:
             return pa.nulls(batch.num_rows, pa.dictionary(pa.int32(), pa.string()))
         return pa.DictionaryArray.from_arrays(np.zeros(batch.num_rows, np.int32), [value], safe=False)
 
 
 @dataclass
-class FrameSheet:
+class FrameFile:
     """A pandas frame, or anything that exports an Arrow stream, such as a Polars frame."""
 
     frame: Any
@@ -181,7 +181,7 @@ class FrameSheet:
             if (is_time(c.type) if isinstance(c, pa.ChunkedArray) else c.dtype.kind == "M")
         ]
 
-    def pieces(self, columns: Sequence[str]) -> list[Piece]:
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         table = pa.table({name: self._column(name) for name in columns})
         return [_Slice(table.slice(at, BATCH_ROWS), at) for at in range(0, len(table), BATCH_ROWS)]
 
@@ -221,5 +221,5 @@ class _Slice:
 
 
 def renamed(batch: pa.RecordBatch, names: Mapping[str, str]) -> pa.RecordBatch:
-    """The batch under the names that the settings use, given as {that name: the sheet's}."""
+    """The batch under the names that the settings use, given as {that name: the file's}."""
     return pa.record_batch([batch.column(own) for own in names.values()], list(names))
