@@ -6,8 +6,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from offby.errors import ConfigError, InputRefused, OffbyError, PassingFault
 
@@ -17,11 +18,30 @@ if TYPE_CHECKING:
 # A secret key may hold a slash, so the user information runs up to the @ wherever a colon opens it.
 _USER = re.compile(r"(?<=://)[^\s/@:]*(:[^\s@]*)?@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[\w.-]+=[^\s'\"]*")
+_SECRET_OPTION = re.compile(r"(?i)[?&][\w-]*(secret|token|key|sig|password)[\w-]*=")
+_AZURE_CONTAINER = re.compile(r"(?i)\b(?:abfs|wasb)s?://[a-z0-9$-]{1,63}(@[^\s/?@]+)")
+
+# Storage libraries raise one type for every fault, so only an error's code or text tells what it was.
 _PASSING_CODES = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET}
-_PASSING_WORDS = re.compile(
-    "NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|SERVICE_UNAVAILABLE"
-    "|UNAVAILABLE|DEADLINE_EXCEEDED|HTTP status 5|curlCode"
+_STATUS = r"\b(?:status(?: code)?:? |http_status_code=|Azure Error: \[\w*\] )"
+_PASSING_CAUSES = {
+    "the storage is throttling requests": (
+        rf"slow_?down|throttl|too ?many ?requests|ServerBusy|RESOURCE_EXHAUSTED|{_STATUS}429"
+    ),
+    "the request timed out": rf"time[d_ ]*out|DEADLINE_EXCEEDED|{_STATUS}(408|504)",
+    "the access token has expired": r"expired|TokenRefreshRequired",
+    # S3 answers an expired token with 400, and the answer to a HEAD request has no body that could say so.
+    "the storage rejected the request, as it does when an access token has expired": rf"{_STATUS}400\) during (Head|Get)",
+    "the storage cannot be reached": (
+        rf"NETWORK_CONNECTION|INTERNAL_FAILURE|UNAVAILABLE|curlCode|error sending request|{_STATUS}5"
+    ),
+}
+_NO_ACCESS = re.compile(
+    "(?i)access_?denied|permission[_ ]denied|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|UNAUTHENTICATED"
+    rf"|Authorization\w*(Failure|Mismatch)|AuthenticationFailed|{_STATUS}40[13]"
 )
+_FROM_A_SERVICE = re.compile("AWS Error|Azure Error|google::cloud")
+_NAMES = re.compile(r"'[^']*'|\"[^\"]*\"|\S*/\S*")  # a file may well be called timeouts.parquet
 
 
 def is_url(location: str) -> bool:
@@ -29,12 +49,18 @@ def is_url(location: str) -> bool:
 
 
 def has_credentials(location: str) -> bool:
-    return bool(_USER.search(location) or re.search(r"(?i)[?&][\w-]*(secret|token|key|sig|password)[\w-]*=", location))
+    return _without_user(location) != location or bool(_SECRET_OPTION.search(location))
 
 
 def redact(text: str) -> str:
     """The text without the user information and the query of any URL in it."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return _QUERY.sub(r"\1", _without_user(text))
+
+
+def _without_user(text: str) -> str:
+    """In Azure's `abfss://container@account`, what stands in the user's place is part of the address."""
+    containers = {found.start(1) for found in _AZURE_CONTAINER.finditer(text)}
+    return _USER.sub(lambda user: user[0] if user.end() - 1 in containers else "", text)
 
 
 @dataclass(frozen=True)
@@ -44,12 +70,15 @@ class Location:
     fs: "FileSystem" = field(repr=False, compare=False)
     path: str
     scheme: str = ""
+    account: str = ""  # on Azure, the `@account.host` that follows the container
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Location":
         from pyarrow import ArrowException, fs
 
-        text = os.fspath(location).removeprefix("file://")
+        text = os.fspath(location)
+        if file_url := re.fullmatch(r"(?is)file://(?:localhost(?=/))?(.*)", text):
+            text = unquote(file_url[1])
         if not is_url(text):
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
         try:
@@ -57,16 +86,18 @@ class Location:
         except (ArrowException, OSError) as error:
             reason = redact(str(error).replace(text, redact(text)))
             raise ConfigError(f"Cannot open {redact(text)}: {reason}") from None
-        return cls(system, path.rstrip("/"), text.partition("://")[0] + "://")
+        azure = _AZURE_CONTAINER.match(text)
+        return cls(system, path.rstrip("/"), text.partition("://")[0] + "://", azure[1] if azure else "")
 
     def __str__(self) -> str:
-        return self.scheme + self.path
+        container, slash, rest = self.path.partition("/")
+        return self.scheme + container + self.account + slash + rest
 
     def __truediv__(self, name: str) -> "Location":
         return self.with_path(posixpath.join(self.path, name))
 
     def with_path(self, path: str) -> "Location":
-        return Location(self.fs, path, self.scheme)
+        return replace(self, path=path)
 
     @property
     def local(self) -> bool:
@@ -89,23 +120,40 @@ class Location:
             stream.write(content)
 
 
-def is_passing(error: BaseException) -> bool:
-    """pyarrow raises a plain OSError for a corrupt page too, so the type alone does not tell."""
-    return isinstance(error, OSError) and (error.errno in _PASSING_CODES or bool(_PASSING_WORDS.search(str(error))))
+def _passing_cause(error: BaseException) -> str | None:
+    """Why the same request may work next time. pyarrow raises a plain OSError for a corrupt page too."""
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if getattr(error, "errno", None) in _PASSING_CODES:
+        return "the storage did not answer"
+    words = "" if isinstance(error, ValueError | TypeError) else _NAMES.sub("", str(error))
+    return next((cause for cause, signs in _PASSING_CAUSES.items() if re.search(signs, words, re.IGNORECASE)), None)
+
+
+def read_failure(place: object, error: BaseException, advice: str = "") -> OffbyError:
+    """A library's error as a fault worth a retry, a lack of access, or else a refusal with `advice` on the file."""
+    reason = redact(str(error)).strip().rstrip(".")
+    if cause := _passing_cause(error):
+        return PassingFault(f"Could not read {place} this time: {cause} ({reason}).")
+    if isinstance(error, PermissionError) or _NO_ACCESS.search(_NAMES.sub("", reason)):
+        return InputRefused(
+            f"Refused {place}: there is no access to it ({reason}). Check the credentials and their permissions."
+        )
+    if isinstance(error, FileNotFoundError):
+        return InputRefused(f"Refused {place}: it does not exist.")
+    advice = "" if _FROM_A_SERVICE.search(reason) else advice
+    return InputRefused(f"Refused {place}: it cannot be read ({reason}). {advice}".rstrip())
 
 
 @contextmanager
 def reading(place: object, advice: str = "") -> Iterator[None]:
-    """Turn what a library raises while it reads `place` into a refusal, or into a fault worth a retry."""
+    """Turn what a library raises while it reads `place` into a `read_failure`."""
     from pyarrow import ArrowException
 
     try:
         yield
     except (OSError, ArrowException) as error:
-        reason = redact(str(error)).strip().rstrip(".")
-        if is_passing(error) or isinstance(error, MemoryError):
-            raise PassingFault(f"Could not read {place} this time: {reason}.") from None
-        raise InputRefused(f"Refused {place}: it cannot be read ({reason}). {advice}".rstrip()) from None
+        raise read_failure(place, error, advice) from None
 
 
 @contextmanager
@@ -113,5 +161,5 @@ def writing(place: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = PassingFault if is_passing(error) else OffbyError
+        kind = PassingFault if _passing_cause(error) else OffbyError
         raise kind(f"Could not write to {place}: {redact(str(error))}. Earlier results are untouched.") from None
