@@ -29,6 +29,6 @@ def small_batches(monkeypatch):
 
     def shrink(rows=256):
         monkeypatch.setattr("offby.reading.files.BATCH_ROWS", rows)
-        monkeypatch.setattr("offby.reading.files._FRAGMENT_ROWS", 2 * rows)
+        monkeypatch.setattr("offby.reading.files.FRAGMENT_ROWS", 2 * rows)
 
     return shrink

@@ -16,7 +16,7 @@ from offby.engine import vectors
 from offby.engine.program import Machine, Wanted
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
-from offby.reading.files import FrameFile
+from offby.reading.frames import FrameFile
 
 
 @given(st.lists(st.tuples(*[st.floats() | st.sampled_from([0.0, 1.0])] * 3), min_size=1, max_size=150))

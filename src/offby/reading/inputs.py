@@ -16,9 +16,11 @@ import pyarrow as pa
 from offby.config.settings import MAX_MODELS, Config
 from offby.errors import ConfigError, InputRefused, PassingFault
 from offby.reading import backtest, delimited, roles
-from offby.reading.files import BATCH_ROWS, File, FrameFile, ParquetFile, find_column
+from offby.reading.files import BATCH_ROWS, File, find_column
+from offby.reading.frames import FrameFile
 from offby.reading.listing import Listing, list_files
 from offby.reading.matching import Feed, Matcher
+from offby.reading.parquet import ParquetFile
 from offby.reading.source import Needs, Source, distinct_labels, no_columns
 from offby.storage import Location, writing
 from offby.words import listing

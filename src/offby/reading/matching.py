@@ -18,7 +18,7 @@ from offby.compiled import compiled
 from offby.errors import InputRefused
 from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch, Layout, Origin
-from offby.reading.files import ParquetFile
+from offby.reading.parquet import ParquetFile
 from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time, repeated_id
 from offby.reading.sorting import read_ahead, sorted_batches
 from offby.reading.source import Needs, Source

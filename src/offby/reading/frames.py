@@ -1,0 +1,90 @@
+"""A frame in memory, read as a file is."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from offby.errors import ConfigError
+from offby.reading import files
+from offby.reading.files import Fragment
+from offby.reading.values import is_time
+
+
+@dataclass
+class FrameFile:
+    """A pandas frame, or anything that exports an Arrow stream, such as a Polars frame."""
+
+    frame: Any
+    label: str = "the frame"
+    _converted: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def _columns(self) -> list[tuple[str, Any]]:
+        frame = self.frame
+        if isinstance(frame, pd.DataFrame):
+            levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+            return [(str(n), c) for n, c in [*frame.items(), *((n, frame.index.get_level_values(n)) for n in levels)]]
+        try:
+            table = pa.table(
+                frame.collect() if hasattr(frame, "collect_schema") and hasattr(frame, "collect") else frame
+            )
+        except (TypeError, ValueError) as error:
+            kind = type(frame).__name__
+            raise ConfigError(f"Cannot read a {kind} as a pandas, Arrow or Polars frame: {error}") from None
+        return list(zip(table.column_names, table.columns, strict=True))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._columns]
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self._column(column).type
+
+    def time_columns(self) -> list[str]:
+        return [
+            name
+            for name, c in self._columns
+            if (is_time(c.type) if isinstance(c, pa.ChunkedArray) else c.dtype.kind == "M")
+        ]
+
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]:
+        table = pa.table({name: self._column(name) for name in columns})
+        return [_Slice(table.slice(at, files.BATCH_ROWS), at) for at in range(0, len(table), files.BATCH_ROWS)]
+
+    def _column(self, name: str) -> Any:
+        if name not in self._converted:
+            self._converted[name] = _as_arrow(self._columns[self.names.index(name)][1])
+        return self._converted[name]
+
+
+def _as_arrow(column: Any) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        kind = column.type
+        if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+            return column.cast(pa.dictionary(pa.int32(), pa.string(), kind.ordered))
+        return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column  # views cannot be filtered
+    if isinstance(column.dtype, pd.CategoricalDtype) and isinstance(column.dtype.categories, pd.IntervalIndex):
+        return pa.array(pd.Categorical(column).rename_categories(str))
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return pa.array(pd.PeriodIndex(column).to_timestamp())
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Python objects of mixed kinds
+        return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+
+
+@dataclass(frozen=True)
+class _Slice:
+    table: pa.Table
+    first_row: int
+
+    @property
+    def rows(self) -> int:
+        return self.table.num_rows
+
+    def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self.table.select(columns).to_batches(rows)

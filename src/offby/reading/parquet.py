@@ -1,0 +1,110 @@
+"""One parquet file, and the runs of row groups that it can be read in."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from offby.errors import InputRefused
+from offby.reading import files
+from offby.reading.files import Fragment
+from offby.reading.listing import partitions_of
+from offby.reading.values import is_time
+from offby.storage import Location, reading
+
+_ADVICE = "It is damaged, unfinished or not a parquet file."
+
+
+class ParquetFile:
+    def __init__(self, place: Location, origin: Location | None = None) -> None:
+        """`origin` is the user's file, where `place` is a converted copy of it."""
+        self.place, self.label = place, str(origin or place)
+        with reading(self.label, _ADVICE), _open(place) as opened:
+            self.metadata, self.schema = opened.metadata, opened.schema_arrow
+        stored = self.schema.names
+        partitions = partitions_of((origin or place).path)
+        self.constants = {key: value for key, value in partitions.items() if key not in stored}
+        # pandas stores an evenly spaced index as a formula, not as a column.
+        indexes = json.loads((self.schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+        self.ranges = {
+            each["name"]: (each["start"], each["step"])
+            for each in indexes
+            if isinstance(each, dict) and isinstance(each["name"], str) and each["name"] not in stored
+            if len(range(each["start"], each["stop"], each["step"])) == self.metadata.num_rows
+        }
+        self.names = [*stored, *self.constants, *self.ranges]
+
+    def type_of(self, column: str) -> pa.DataType:
+        if column in self.constants:
+            return pa.string()
+        return pa.int64() if column in self.ranges else self.schema.field(column).type
+
+    def time_columns(self) -> list[str]:
+        return [each.name for each in self.schema if is_time(each.type)]
+
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]:
+        fragments: list[Fragment] = []
+        groups, first_row, rows = list[int](), 0, 0
+        for group in range(self.metadata.num_row_groups):
+            groups.append(group)
+            rows += self.metadata.row_group(group).num_rows
+            if rows >= files.FRAGMENT_ROWS or (rows and group == self.metadata.num_row_groups - 1):
+                fragments.append(_RowGroups(self, groups, first_row, rows))
+                groups, first_row, rows = [], first_row + rows, 0
+        return fragments
+
+
+def _open(place: Location, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        place.path,
+        filesystem=place.fs,
+        coerce_int96_timestamp_unit="us",  # nanoseconds would wrap the year 9999
+        page_checksum_verification=True,
+        # Locally, page by page, so that memory does not follow the size of a row group. Remotely, in few requests.
+        buffer_size=1 << 20 if place.local else 8 << 20,
+        pre_buffer=False,
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class _RowGroups:
+    file: ParquetFile
+    groups: list[int]
+    first_row: int
+    rows: int
+
+    def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        file, at = self.file, self.first_row
+        stored = [name for name in columns if name not in file.constants and name not in file.ranges]
+        encoded = [name for name in repetitive if name in stored]
+        if self.rows > rows and self._has_large_dictionary(encoded):
+            rows *= 4  # each batch comes with a new copy of the dictionary
+        with (
+            reading(file.label, _ADVICE),
+            _open(file.place, metadata=file.metadata, read_dictionary=encoded) as opened,
+        ):
+            for batch in opened.iter_batches(rows, self.groups, stored, use_threads=False):
+                yield pa.record_batch([self._column(batch, name, at) for name in columns], list(columns))
+                at += batch.num_rows
+        if at != self.first_row + self.rows:
+            raise InputRefused(f"Refused {file.label}: it holds fewer rows than its footer says. {_ADVICE}")
+
+    def _has_large_dictionary(self, columns: Sequence[str]) -> bool:
+        group = self.file.metadata.row_group(self.groups[0])
+        chunks = (chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema in columns)
+        return any(c.has_dictionary_page and c.data_page_offset - c.dictionary_page_offset > 100_000 for c in chunks)
+
+    def _column(self, batch: pa.RecordBatch, name: str, at: int) -> pa.Array:
+        if name in self.file.ranges:
+            start, step = self.file.ranges[name]
+            return pa.array(start + step * np.arange(at, at + batch.num_rows))
+        if name not in self.file.constants:
+            return batch.column(name)
+        if (value := self.file.constants[name]) is None:
+            return pa.nulls(batch.num_rows, pa.dictionary(pa.int32(), pa.string()))
+        return pa.DictionaryArray.from_arrays(np.zeros(batch.num_rows, np.int32), [value], safe=False)
