@@ -31,7 +31,9 @@ _PASSING_CAUSES = {
     "the request timed out": rf"time[d_ ]*out|DEADLINE_EXCEEDED|{_STATUS}(408|504)",
     "the access token has expired": r"expired|TokenRefreshRequired",
     # S3 answers an expired token with 400, and the answer to a HEAD request has no body that could say so.
-    "the storage rejected the request, as it does when an access token has expired": rf"{_STATUS}400\) during (Head|Get)",
+    "the storage rejected the request, as it does when an access token has expired": (
+        rf"{_STATUS}400\) during (Head|Get)"
+    ),
     "the storage cannot be reached": (
         rf"NETWORK_CONNECTION|INTERNAL_FAILURE|UNAVAILABLE|curlCode|error sending request|{_STATUS}5"
     ),

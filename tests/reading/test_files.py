@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import offby
-from helpers import assert_same_tables, cli, counts, sample, value, write
+from helpers import assert_same_tables, cli, counts, process, sample, value, write
 from offby import pipeline
 
 TWO = {"actual": [1.0, 2.0], "prediction": [2.0, 4.0]}
@@ -167,3 +167,35 @@ def test_every_kind_of_frame_gives_the_tables_of_the_file(convert):
 def test_pandas_bins_and_mixed_objects_are_slices():
     frame = pd.DataFrame(TWO).assign(cut=pd.cut([15, 1], [0, 5, 20]), mixed=[1, "x"], unused=[object(), object()])
     assert counts(offby.evaluate(frame, slices=["cut", "mixed"])) == [("(0, 5]", 1), ("(5, 20]", 1), ("1", 1), ("x", 1)]
+
+
+@pytest.mark.parametrize("source", ["frame", "arrow", "parquet"])
+def test_string_views_periods_and_intervals_work_in_every_source(source):
+    frame = pd.DataFrame(
+        {"actual": [1.0, np.nan, 3.0, 4.0], "prediction": 2.0, "shop": list("abba"), "id": list("wxyz")}
+    )
+    frame["month"] = pd.PeriodIndex(["2024-11", "2024-12", "2025-01", None], freq="M")
+    frame["size"] = pd.IntervalIndex.from_tuples([(5, 20), (0, 5), (0, 5), (5, 20)])
+    table = pa.Table.from_pandas(frame)
+    for name in ("shop", "id"):
+        table = table.set_column(table.column_names.index(name), name, table[name].cast(pa.string_view()))
+    given = {"frame": frame, "arrow": table, "parquet": write("p.parquet", table)}[source]
+    for actuals in (None, given):
+        result = offby.evaluate(
+            given, actuals=actuals, id="id", slices=["shop", {"column": "month", "by": "year"}, "size"]
+        )
+        assert counts(result) == [
+            ("a", 2),
+            ("b", 1),
+            ("2024", 1),
+            ("2025", 1),
+            ("(missing)", 1),
+            ("(0, 5]", 1),
+            ("(5, 20]", 2),
+        ]
+
+
+def test_periods_are_read_in_a_process_that_has_made_none():
+    write("p.parquet", pd.DataFrame(TWO).assign(month=pd.period_range("2024-12", periods=2, freq="M")))
+    assert process("evaluate", "p.parquet", "--time", "month").code == 0
+    assert list(offby.load("results").timeline.period) == ["2024-12-01", "2025-01-01"]

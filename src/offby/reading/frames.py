@@ -45,11 +45,7 @@ class FrameFile:
         return self._column(column).type
 
     def time_columns(self) -> list[str]:
-        return [
-            name
-            for name, c in self._columns
-            if (is_time(c.type) if isinstance(c, pa.ChunkedArray) else c.dtype.kind == "M")
-        ]
+        return [name for name, c in self._columns if _holds_times(c)]
 
     def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         table = pa.table({name: self._column(name) for name in columns})
@@ -57,24 +53,48 @@ class FrameFile:
 
     def _column(self, name: str) -> Any:
         if name not in self._converted:
-            self._converted[name] = _as_arrow(self._columns[self.names.index(name)][1])
+            self._converted[name] = as_arrow(self._columns[self.names.index(name)][1])
         return self._converted[name]
 
 
-def _as_arrow(column: Any) -> Any:
+def _holds_times(column: Any) -> bool:
     if isinstance(column, pa.ChunkedArray):
-        kind = column.type
-        if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
-            return column.cast(pa.dictionary(pa.int32(), pa.string(), kind.ordered))
-        return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column  # views cannot be filtered
+        return is_time(ordinary_type(column.type))
+    return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+def as_arrow(column: Any) -> Any:
+    """An Arrow or pandas column as an Arrow one of an `ordinary_type`."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        if _is_of_pandas(column.type):
+            return as_arrow(column.to_pandas())
+        kind = ordinary_type(column.type)
+        return column if kind == column.type else column.cast(kind)
+    if isinstance(column.dtype, pd.IntervalDtype):
+        column = pd.Series(pd.Categorical(column, ordered=True))
     if isinstance(column.dtype, pd.CategoricalDtype) and isinstance(column.dtype.categories, pd.IntervalIndex):
         return pa.array(pd.Categorical(column).rename_categories(str))
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return pa.array(pd.PeriodIndex(column).to_timestamp())
+    if isinstance(getattr(column.dtype, "categories", column).dtype, pd.PeriodDtype):
+        return pa.array(pd.PeriodIndex(column).to_timestamp().as_unit("us"))
     try:
-        return pa.array(column, from_pandas=True)
+        return as_arrow(pa.array(column, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # Python objects of mixed kinds
         return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+
+
+def ordinary_type(kind: pa.DataType) -> pa.DataType:
+    """A type that Arrow can filter and compare: text for a view of it, and for a pandas period its start."""
+    if _is_of_pandas(kind):
+        return as_arrow(pa.nulls(0, kind)).type
+    if pa.types.is_dictionary(kind) and ordinary_type(kind.value_type) != kind.value_type:
+        return pa.dictionary(pa.int32(), ordinary_type(kind.value_type), kind.ordered)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _is_of_pandas(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) in ("pandas.period", "pandas.interval")
 
 
 @dataclass(frozen=True)

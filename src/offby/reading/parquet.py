@@ -6,17 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offby.errors import InputRefused
 from offby.reading import files
 from offby.reading.files import Fragment
+from offby.reading.frames import as_arrow, ordinary_type
 from offby.reading.listing import partitions_of
-from offby.reading.values import is_time
+from offby.reading.values import is_text, is_time
 from offby.storage import Location, reading
 
 _ADVICE = "It is damaged, unfinished or not a parquet file."
+
+# pandas tells Arrow of its periods on first use. Until then, a file's periods would be read as bare ordinals.
+pa.array(pd.array([], "period[D]"))
 
 
 class ParquetFile:
@@ -41,10 +46,10 @@ class ParquetFile:
     def type_of(self, column: str) -> pa.DataType:
         if column in self.constants:
             return pa.string()
-        return pa.int64() if column in self.ranges else self.schema.field(column).type
+        return pa.int64() if column in self.ranges else ordinary_type(self.schema.field(column).type)
 
     def time_columns(self) -> list[str]:
-        return [each.name for each in self.schema if is_time(each.type)]
+        return [each.name for each in self.schema if is_time(ordinary_type(each.type))]
 
     def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         fragments: list[Fragment] = []
@@ -81,7 +86,7 @@ class _RowGroups:
     def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         file, at = self.file, self.first_row
         stored = [name for name in columns if name not in file.constants and name not in file.ranges]
-        encoded = [name for name in repetitive if name in stored]
+        encoded = [name for name in repetitive if name in stored and is_text(file.schema.field(name).type)]
         if self.rows > rows and self._has_large_dictionary(encoded):
             rows *= 4  # each batch comes with a new copy of the dictionary
         with (
@@ -104,7 +109,7 @@ class _RowGroups:
             start, step = self.file.ranges[name]
             return pa.array(start + step * np.arange(at, at + batch.num_rows))
         if name not in self.file.constants:
-            return batch.column(name)
+            return as_arrow(batch.column(name))
         if (value := self.file.constants[name]) is None:
             return pa.nulls(batch.num_rows, pa.dictionary(pa.int32(), pa.string()))
         return pa.DictionaryArray.from_arrays(np.zeros(batch.num_rows, np.int32), [value], safe=False)
