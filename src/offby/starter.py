@@ -150,7 +150,7 @@ def _holds_times(column: pa.Array) -> bool:
         return is_time(column.type)
     some = decoded(column.slice(0, 200))
     readings = (to_times(some, TimeFormat(day_first)) for day_first in (False, True))
-    return any(wrong is None and times.null_count < len(some) for times, wrong in readings)
+    return any(times.unreadable is None and times.local.null_count < len(some) for times in readings)
 
 
 def _validate(draft: _Draft, given: Config) -> bool:

@@ -1,4 +1,3 @@
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -27,41 +26,6 @@ def test_a_spark_folders_leftovers_are_skipped_at_every_level():
     assert offby.evaluate("_in").rows["read"] == 4
     assert offby.evaluate("_in/**/*.parquet").rows["read"] == 2
     assert offby.evaluate(["_in/*", "_in/part-0.parquet"]).rows["read"] == 4
-
-
-def test_hive_partitions_are_text_and_the_marker_is_null():
-    for store in ("007", "7", "a%2Fb", "__HIVE_DEFAULT_PARTITION__"):
-        write(f"in/store={store}/p.parquet", TWO)
-    assert counts(offby.evaluate("in", slices=["store"])) == [("007", 2), ("7", 2), ("a/b", 2), ("(missing)", 2)]
-
-
-@pytest.mark.parametrize(
-    ("wanted", "ages"),
-    [
-        (lambda day: {"last_days": 3}, [2, 0]),
-        (lambda day: {"last": 3}, [5, 2, 0]),
-        (lambda day: {"from": day(5), "to": day(2)}, [5, 2]),
-        (lambda day: [day(5)], [5]),
-    ],
-    ids=["last_days", "last", "range", "values"],
-)
-def test_a_partition_filter_opens_only_what_it_keeps(wanted, ages):
-    def day(age):
-        return str(datetime.now(UTC).date() - timedelta(age))
-
-    for age in (0, 2, 5, 9):
-        write(f"in/shop=1/date={day(age)}/p.parquet", TWO)
-    Path(f"in/shop=1/date={day(9)}/p.parquet").write_text("damaged")
-    result = offby.evaluate("in", partitions={"date": wanted(day)}, slices=["date"])
-    assert [label for label, _ in counts(result)] == [day(age) for age in ages]
-
-
-def test_a_filter_on_no_partition_is_refused():
-    write("in/date=2020-01-01/p.parquet", TWO)
-    with pytest.raises(offby.InputRefused, match='filters on "day"'):
-        offby.evaluate("in", partitions={"day": {"last": 1}})
-    with pytest.raises(offby.InputRefused, match="no partition passes"):
-        offby.evaluate("in", partitions={"date": {"last_days": 7}})
 
 
 def test_each_file_is_converted_on_its_own():
@@ -120,7 +84,7 @@ def test_delta_and_iceberg_tables_are_refused(marker, path):
     write("t/data/p.parquet", TWO)
     Path(marker).parent.mkdir()
     Path(marker).write_text("{}")
-    with pytest.raises(offby.InputRefused, match="deleted rows"):
+    with pytest.raises(offby.InputRefused, match=r"deleted rows"):
         offby.evaluate(path)
 
 

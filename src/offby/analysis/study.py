@@ -124,9 +124,9 @@ class Study:
         config, screen = self.config, self.screen
         cuts = [*(cut for each in self.slicings for cut in each), *config.discover]
         groups = [cut.column for cut in cuts if cut.bare]
-        keys = (*screen.ids, *([self.cluster.column] if self.cluster else []), *(rule.column for rule in config.rules))
+        keys = (*([self.cluster.column] if self.cluster else []), *(rule.column for rule in config.rules))
         series = [config.columns.series] if config.columns.series else []
-        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, keys, tuple(self.context))
+        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, screen.ids, keys, tuple(self.context))
 
     def loss_terms(self, model: Model) -> tuple[Node, Node]:
         """The two terms whose sums `loss` is the ratio of: a row's loss, and whether the row counts."""

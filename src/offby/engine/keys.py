@@ -117,7 +117,7 @@ class Periods(Key):
 
     def _ticks(self, batch: Batch) -> tuple[Ints, pa.Array]:
         """Every zone is a whole number of quarter hours from UTC, so only distinct quarters need converting."""
-        times = batch.times(self.column)
+        times = batch.times(self.column).local
         whole_days = times.type.tz in (None, "UTC") and not self.by.startswith("hour")
         seconds = {"second": 1, "minute": 60}.get(self.by, 86_400 if whole_days else 900)
         return batch.once((self.column, seconds), lambda: _ticks(times, seconds))

@@ -24,7 +24,7 @@ def _position(batch: Batch, column: str, numeric: bool) -> Floats:
     """Steps or microseconds on the wall clock, on which a day has 24 hours even when the clocks change."""
     if numeric:
         return batch.numbers(column)
-    return pc.local_timestamp(batch.times(column)).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
+    return batch.times(column).wall_clock.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ def scales(
             if time in training.numeric:
                 position = batch.numbers(time)
             else:
-                problems.note(not_a_time(time), batch, batch.read_times(time)[1])
-                position = batch.times(time).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
+                problems.note(not_a_time(time), batch, batch.times(time).unreadable)
+                position = batch.times(time).instants.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
             problems.note(no_key(time), batch, truths(batch.column(time).is_null(nan_is_null=True)))
             problems.note(not_a_number(actual), batch, batch.read_numbers(actual)[1])
             yield pa.record_batch([names.numbers(to_text(labels))[codes], position, batch.numbers(actual)], schema)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.metrics.expression import Floats, Ints, Truths
-from offby.reading.times import TimeFormat, to_times
-from offby.reading.values import decoded, is_text, is_time, to_numbers, to_text
+from offby.reading.times import TimeFormat, Times, to_times
+from offby.reading.values import OFFSET_TIME, decoded, is_text, is_time, to_numbers, to_text
 
 T = TypeVar("T")
 
@@ -65,12 +65,9 @@ class Batch:
     def read_numbers(self, name: str) -> tuple[Floats, Truths | None]:
         return self.once(("numbers", name), lambda: to_numbers(self.column(name)))
 
-    def times(self, name: str) -> pa.Array:
-        return self.read_times(name)[0]
-
-    def read_times(self, name: str) -> tuple[pa.Array, Truths | None]:
-        spelling = self.layout.time_formats.get(name, TimeFormat())
-        return self.once(("times", name), lambda: to_times(self.column(name), spelling))
+    def times(self, name: str) -> Times:
+        time_format = self.layout.time_formats.get(name, TimeFormat())
+        return self.once(("times", name), lambda: to_times(self.column(name), time_format))
 
     def keys(self, name: str) -> pa.Array:
         """The column in the one type that all files share, so that equal values are equal across files."""
@@ -89,9 +86,11 @@ class Batch:
         array, kind = decoded(self.column(name)), self.layout.types[name]
         if is_text(kind):
             return to_text(array)
-        if is_time(kind) and is_text(array.type):
-            array = self.times(name)
-        elif getattr(array.type, "tz", None) and not getattr(kind, "tz", None):
+        if kind == OFFSET_TIME:
+            return self.times(name).instants
+        if is_time(kind) and array.type != kind and getattr(kind, "unit", None) != "ns":
+            return self.times(name).as_type(kind)
+        if getattr(array.type, "tz", None) and not getattr(kind, "tz", None):
             array = pc.local_timestamp(array)
         array = array.cast(kind, safe=False)
         return pa.array(np.asarray(array), from_pandas=True) if pa.types.is_floating(kind) else array

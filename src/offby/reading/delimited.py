@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from offby.config.settings import Csv
 from offby.errors import InputRefused
-from offby.reading.values import NO_NUMBER, truths
+from offby.reading.values import is_missing_marker, truths
 from offby.storage import Location, reading
 
 _HEAD_LINES = 60
@@ -218,7 +218,7 @@ def _are_integers(values: pa.Array) -> bool:
 
 def _without_blanks(values: pa.Array) -> pa.Array:
     values = pc.replace_substring(values, "−", "-")
-    return pc.if_else(pc.is_in(pc.utf8_lower(values), NO_NUMBER), None, values)
+    return pc.if_else(is_missing_marker(values), None, values)
 
 
 def _typed(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array:

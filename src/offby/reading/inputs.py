@@ -18,10 +18,11 @@ from offby.errors import ConfigError, InputRefused, PassingFault
 from offby.reading import backtest, delimited, roles
 from offby.reading.files import BATCH_ROWS, File, find_column
 from offby.reading.frames import FrameFile
-from offby.reading.listing import Listing, list_files
+from offby.reading.listing import Listed, Listing, each_once, list_files
 from offby.reading.matching import Feed, Matcher
 from offby.reading.parquet import ParquetFile
 from offby.reading.source import Needs, Source, distinct_labels, no_columns
+from offby.reading.time_columns import with_times
 from offby.storage import Location, writing
 from offby.words import listing
 
@@ -45,8 +46,9 @@ class Input:
         return listing((each.root for each in self.listings), 3) if self.listings else frame
 
     @property
-    def files(self) -> list[Location]:
-        return list(dict.fromkeys(file for each in self.listings for file in each.files))
+    def files(self) -> list[Listed]:
+        listed = [file for each in self.listings for file in each.files]
+        return each_once(listed) if len(self.listings) > 1 else listed
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -102,7 +104,8 @@ class _Opener:
     def sheets(self, given: Input) -> list[File]:
         if not given.listings:
             return [FrameFile(given.frame, given.label)]
-        files, problems = given.files, list[str]()
+        partitions, problems = {file.location: file.partitions for file in given.files}, list[str]()
+        files = list(partitions)
         if len({delimited.is_delimited(file) for file in files}) > 1:
             odd = min(([f for f in files if delimited.is_delimited(f) == each] for each in (True, False)), key=len)
             raise InputRefused(
@@ -115,7 +118,9 @@ class _Opener:
                 if other := re.search(r"(?i)\.(ya?ml|xlsx?|zip|feather|arrow|orc|jsonl?|pkl)$", file.name):
                     advice = "Give a config with -c." if other[1].lower().endswith("ml") else "Save it as one of those."
                     raise InputRefused(f"Refused {file}: offby reads parquet and CSV files, not {other[0]}. {advice}")
-                return self._converted(file) if delimited.is_delimited(file) else ParquetFile(file)
+                return ParquetFile(
+                    self._converted(file) if delimited.is_delimited(file) else file, partitions[file], str(file)
+                )
             except InputRefused as problem:
                 problems.append(str(problem))
                 return None
@@ -129,13 +134,13 @@ class _Opener:
             raise InputRefused("\n".join(sorted(problems)[:10] + ["(and more files)"] * (len(problems) > 10)))
         return [sheet for sheet in sheets if sheet]
 
-    def _converted(self, file: Location) -> File:
+    def _converted(self, file: Location) -> Location:
         columns = self.config.columns
         wanted = [*roles.mentioned(self.config), *roles.ACTUAL_NAMES, *roles.PREDICTION_NAMES, *roles.BACKTEST_KEYS]
         with writing("the temporary folder"):
             target = Location.at(self.scratch / f"converted-{next(self._copies)}.parquet")
             delimited.convert(file, target, self.config.csv, wanted, [*columns.id, columns.model or ""])
-        return ParquetFile(target, origin=file)
+        return target
 
 
 def peek(config: Config) -> pa.RecordBatch:
@@ -237,7 +242,7 @@ class Dataset:
         return any(find_column(each.sheets[0], column) for each in self.inputs if each.role != "training")
 
     def _source(self, given: Input, needs: Needs) -> Source:
-        source = Source.of(given.label, given.sheets, needs, self.config.time_format)
+        source = with_times([Source.of(given.label, given.sheets, needs)], self.config.time_format)[0]
         given.rows = source.rows or given.rows
         return source
 

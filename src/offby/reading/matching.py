@@ -75,7 +75,7 @@ class Matcher:
         self.problems.refuse(sum(feed.source.rows for feed in self.feeds))
         if not files:
             raise InputRefused(f"Refused {label}: there are no rows with a prediction.")
-        source = Source.of(label, [ParquetFile(file) for file in files], self.needs)
+        source = Source.of(label, [ParquetFile(file, {}) for file in files], self.needs)
         return replace(
             source,
             fragments=tuple((fragment, label, names) for fragment, _, names in source.fragments),
@@ -128,7 +128,7 @@ class Matcher:
             numbers = self.coded[name].numbers(labels)[codes]
             return pa.array(numbers, mask=truths(labels.is_null())[codes] if labels.null_count else None)
         if name in batch.layout.time_formats:
-            self.problems.note(not_a_time(name), batch, batch.read_times(name)[1])
+            self.problems.note(not_a_time(name), batch, batch.times(name).unreadable)
         return batch.keys(name)
 
     def _number(self, batch: Batch, name: str) -> pa.Array:

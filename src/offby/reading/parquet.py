@@ -14,7 +14,7 @@ from offby.errors import InputRefused
 from offby.reading import files
 from offby.reading.files import Fragment
 from offby.reading.frames import as_arrow, ordinary_type
-from offby.reading.listing import partitions_of
+from offby.reading.partitions import Partitions
 from offby.reading.values import is_text, is_time
 from offby.storage import Location, reading
 
@@ -25,13 +25,11 @@ pa.array(pd.array([], "period[D]"))
 
 
 class ParquetFile:
-    def __init__(self, place: Location, origin: Location | None = None) -> None:
-        """`origin` is the user's file, where `place` is a converted copy of it."""
-        self.place, self.label = place, str(origin or place)
+    def __init__(self, place: Location, partitions: Partitions, label: str | None = None) -> None:
+        self.place, self.label = place, label or str(place)
         with reading(self.label, _ADVICE), _open(place) as opened:
             self.metadata, self.schema = opened.metadata, opened.schema_arrow
         stored = self.schema.names
-        partitions = partitions_of((origin or place).path)
         self.constants = {key: value for key, value in partitions.items() if key not in stored}
         # pandas stores an evenly spaced index as a formula, not as a column.
         indexes = json.loads((self.schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])

@@ -38,7 +38,9 @@ def not_a_number(column: str) -> Violation:
 
 def not_a_time(column: str) -> Violation:
     what = f'something other than a date or time in "{column}"'
-    return Violation("time", column, what, "For an unusual spelling, set `time_format`.", shows_value=True)
+    return Violation(
+        "time", column, what, "For an unusual spelling, set `time_format` (--time-format).", shows_value=True
+    )
 
 
 def no_key(column: str) -> Violation:

@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 
 from offby.errors import InputRefused
 from offby.reading import files as file_module
 from offby.reading.batch import Batch, Layout, Origin
 from offby.reading.files import File, Fragment, find_column, renamed
-from offby.reading.times import TimeFormat, to_times
 from offby.reading.values import (
+    OFFSET_TIME,
     common_type,
     encode,
     is_fractional,
@@ -34,12 +33,13 @@ class Needs:
     numbers: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()  # few distinct values
     times: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()  # many distinct values
     others: tuple[str, ...] = ()
 
     @property
     def all(self) -> list[str]:
-        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.keys, *self.others]))
+        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.ids, *self.keys, *self.others]))
 
     def only(self, columns: Collection[str]) -> "Needs":
         return Needs(*(tuple(name for name in names if name in columns) for names in vars(self).values()))
@@ -90,13 +90,14 @@ class Source:
     fragments: tuple[tuple[Fragment, str, Mapping[str, str]], ...]
     layout: Layout
     needs: Needs
+    stored_types: Mapping[str, Collection[pa.DataType]]  # per column, the types that its files give it
     fractional: frozenset[str] = frozenset()  # columns that some file stores as floats or decimals
     numeric: frozenset[str] = frozenset()  # columns that every file stores as numbers
     orders: Mapping[str, list[str]] = field(default_factory=dict)  # of ordered categories
     origins: Mapping[str, str] = field(default_factory=dict)  # after matching: the file that a column came from
 
     @classmethod
-    def of(cls, label: str, files: Sequence[File], needs: Needs, time_format: str | None = None) -> "Source":
+    def of(cls, label: str, files: Sequence[File], needs: Needs) -> "Source":
         """Check that every file has the needed columns, and settle what they have in common."""
         names = _spelled(files, needs.all)
         found = [(s, own, s.fragments(list(dict.fromkeys(own.values())))) for s, own in zip(files, names, strict=True)]
@@ -108,6 +109,7 @@ class Source:
             tuple((fragment, file.label, own) for file, own, fragments in found for fragment in fragments),
             Layout({name: common_type(each) for name, each in kinds.items()}),
             needs,
+            kinds,
             frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
             frozenset(
                 name
@@ -115,11 +117,8 @@ class Source:
                 if {is_number(kind) for kind in each if kind != pa.null()} == {True}
             ),
         )
-        spelled = [n for n in needs.times if any(map(is_text, kinds[n]))]
         ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
-        time_formats = {n: TimeFormat(format=time_format) if time_format else _spelling(source, n) for n in spelled}
-        orders = {name: _order(source, name) for name in ordered}
-        return replace(source, layout=replace(source.layout, time_formats=time_formats), orders=orders)
+        return replace(source, orders={name: _order(source, name) for name in ordered})
 
     @property
     def rows(self) -> int:
@@ -183,9 +182,9 @@ def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -
         if not may_hold_numbers(kind)
     ] + [
         f'Refused {file}: "{name}" holds {kind}, and rows cannot be told apart or grouped by that.'
-        for name in [*needs.groups, *needs.keys]
+        for name in [*needs.groups, *needs.ids, *needs.keys]
         for kind, file in kinds[name].items()
-        if pa.types.is_nested(kind)
+        if pa.types.is_nested(kind) and not is_time(kind)
     ]
     for name in needs.times:
         problems += [
@@ -193,7 +192,7 @@ def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -
             for kind, file in kinds[name].items()
             if not (is_time(kind) or is_text(kind) or is_number(kind) or kind == pa.null())
         ]
-        zones = {_zone(kind): file for kind, file in kinds[name].items() if is_time(kind)}
+        zones = {_zone(kind): file for kind, file in kinds[name].items() if is_time(kind) and kind != OFFSET_TIME}
         if len(zones) > 1:
             where = listing(f"{zone} in {file}" for zone, file in zones.items())
             problems.append(f'Refused: "{name}" has {count(len(zones), "time zone")} ({where}). Save all in one.')
@@ -204,25 +203,6 @@ def _check_types(kinds: Mapping[str, Mapping[pa.DataType, str]], needs: Needs) -
 def _zone(kind: pa.DataType) -> str:
     zone = getattr(kind, "tz", None) or "no zone"
     return "UTC" if zone in ("Etc/UTC", "+00:00", "Z") else zone
-
-
-def _spelling(source: Source, column: str) -> TimeFormat:
-    """Read until some date, such as 31/01, tells whether the day or the month comes first."""
-    doubt = None
-    for batch in source.batches([column]):
-        values = encode(batch.column(column))[1]
-        day_first, month_first = (to_times(values, TimeFormat(day_first=each))[0] for each in (True, False))
-        if day_first.null_count != month_first.null_count:
-            return TimeFormat(day_first=day_first.null_count < month_first.null_count)
-        if not day_first.equals(month_first) and not doubt:
-            differs = np.asarray(day_first).view(np.int64) != np.asarray(month_first).view(np.int64)
-            doubt = batch.origins[0].file, values[int(np.argmax(differs))]
-    if doubt:
-        raise InputRefused(
-            f'Refused {doubt[0]}: "{doubt[1]}" in "{column}" could put the day or the month first, and no other '
-            'row settles it. Set `time_format`, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
-        )
-    return TimeFormat()
 
 
 def _order(source: Source, column: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Dates and times as people spell them."""
+"""Dates and times as people spell them, read as what a clock on the wall showed and as instants."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.metrics.expression import Truths
-from offby.reading.values import NO_NUMBER, decoded, encode, is_text, to_text, truths
+from offby.reading.values import (
+    OFFSET_TIME,
+    decoded,
+    encode,
+    is_missing_marker,
+    is_time,
+    to_text,
+    truths,
+)
 
+WALL_CLOCK, INSTANT = pa.timestamp("us"), pa.timestamp("us", "UTC")
+
+_OFFSET = r"(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
 _PARTS = (
     r"(?i)^(?P<date>.*?)(?:[T ,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?$"
+    rf" ?(?P<half>[ap]m)? ?(?:(?:UTC|GMT)?(?P<offset>{_OFFSET}))?)?$"
 )
 _UNAMBIGUOUS = ["%Y %m %d", "%Y%m%d", "%Y %m"] + [
     form.replace("%b", month) + year
@@ -27,48 +38,134 @@ _UNAMBIGUOUS = ["%Y %m %d", "%Y%m%d", "%Y %m"] + [
 
 @dataclass(frozen=True)
 class TimeFormat:
-    """How a text column spells times. Without a `format`, any common spelling is read."""
+    """How a column spells times. Without a `pattern` for strptime, any common spelling is read."""
 
     day_first: bool = False
-    format: str | None = None
+    pattern: str | None = None
 
 
-def to_times(array: pa.Array, spelling: TimeFormat) -> tuple[pa.Array, Truths | None]:
-    """The values as microsecond timestamps, and the rows, if any, that hold something else.
+@dataclass(frozen=True)
+class Times:
+    """A column of times, to the microsecond."""
 
-    Text keeps its wall-clock time and loses its offset, so that its days are cut in its own zone.
-    """
-    if not is_text(array.type):
+    local: pa.Array  # in the column's own zone or, where each row has its own offset, on that row's clock
+    offsets: pa.Array | None = None  # ahead of UTC; null in a row that states none
+    unreadable: Truths | None = None
+
+    @property
+    def wall_clock(self) -> pa.Array:
+        return pc.local_timestamp(self.local) if self.local.type.tz else self.local
+
+    @property
+    def instants(self) -> pa.Array:
+        """A time without a zone is taken as UTC."""
+        if self.offsets is None:
+            return self.local.cast(INSTANT)
+        return pc.subtract(self.local, self.offsets.fill_null(0)).cast(INSTANT)
+
+    @property
+    def has_time_of_day(self) -> Truths:
+        clock = self.wall_clock
+        return truths(pc.not_equal(clock, pc.floor_temporal(clock, unit="day")))
+
+    @property
+    def lacks_zone(self) -> Truths:
+        if self.offsets is None:
+            return np.full(len(self.local), self.local.type.tz is None)
+        return truths(self.offsets.is_null())
+
+    @property
+    def is_off_utc(self) -> bool:
+        """Whether some row's wall clock is known to differ from UTC."""
+        if self.offsets is None and not self.local.type.tz:
+            return False
+        return bool(pc.not_equal(self.wall_clock, self.instants.cast(WALL_CLOCK)).true_count)
+
+    def as_type(self, kind: pa.DataType) -> pa.Array:
+        """Instants for a type that has a zone or offsets, else the wall clock."""
+        if kind == OFFSET_TIME:
+            instants = self.instants
+            offsets = pc.subtract(self.wall_clock, instants.cast(WALL_CLOCK))
+            offsets = pc.if_else(self.lacks_zone, None, offsets)
+            return pa.StructArray.from_arrays([instants, offsets], fields=list(kind), mask=instants.is_null())
+        return (self.instants if getattr(kind, "tz", None) else self.wall_clock).cast(kind, safe=False)
+
+
+def to_times(array: pa.Array, time_format: TimeFormat) -> Times:
+    if array.type == OFFSET_TIME:
+        instants, offsets = array.flatten()
+        return Times(pc.add(instants.cast(WALL_CLOCK), offsets.fill_null(0)), offsets)
+    if is_time(array.type) or array.type == pa.null():
         array = decoded(array)
         if getattr(array.type, "unit", None) == "ns":
             array = pc.floor_temporal(array.cast(pa.timestamp("ns")), unit="microsecond").cast(array.type)
-        return array.cast(pa.timestamp("us", getattr(array.type, "tz", None))), None
+        return Times(array.cast(pa.timestamp("us", getattr(array.type, "tz", None))))
+    if not time_format.pattern and array.type == pa.string() and (times := iso_times(array)):
+        return times
     codes, values = encode(array)
-    text = pc.utf8_trim_whitespace(to_text(values).fill_null(""))
-    times = _parsed(text, spelling)
-    blank = pc.or_(pc.is_in(pc.utf8_lower(text), NO_NUMBER), pc.equal(text, "NaT"))
-    wrong = (truths(times.is_null()) & ~truths(blank))[codes]
-    return times.take(codes), wrong if wrong.any() else None
+    text = pc.utf8_trim_whitespace(to_text(values))
+    text = pc.if_else(pc.or_(is_missing_marker(text), pc.equal(text, "NaT")), None, text)
+    if time_format.pattern:
+        times = _by_pattern(text, time_format.pattern, is_number=values.type != pa.string())
+    else:
+        times = iso_times(text) or _by_parts(text, time_format.day_first)
+    wrong = truths(pc.and_(times.local.is_null(), text.is_valid()))[codes]
+    offsets = None if times.offsets is None else times.offsets.take(codes)
+    return Times(times.local.take(codes), offsets, wrong if wrong.any() else None)
 
 
-def _parsed(text: pa.Array, spelling: TimeFormat) -> pa.Array:
-    if spelling.format:
-        zoned = re.search("%[zZ]", spelling.format) is not None
-        parsed = pd.to_datetime(text.to_pandas(), format=spelling.format, errors="coerce", utc=zoned)
-        return pa.array(parsed).cast(pa.timestamp("us"), safe=False)
+def iso_times(text: pa.Array) -> Times | None:
+    """The quick way, if every value is ISO 8601, and either all have an offset or none has."""
     try:
-        return text.cast(pa.timestamp("us"))
+        return Times(text.cast(WALL_CLOCK))
     except pa.ArrowInvalid:
-        parts = pc.extract_regex(pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}]+", " "), _PARTS)
+        pass
+    try:
+        instants = text.cast(INSTANT)
+    except pa.ArrowInvalid:
+        return None
+    return _with_offsets_of(text, instants.cast(WALL_CLOCK))
+
+
+def _with_offsets_of(text: pa.Array, utc: pa.Array) -> Times:
+    endings = pc.if_else(pc.ends_with(text, "Z"), "Z", pc.utf8_slice_codeunits(text, -len("+00:00")))
+    offsets = _offsets(endings)
+    return Times(pc.add(utc, offsets.fill_null(0)), offsets)
+
+
+def _offsets(endings: pa.Array) -> pa.Array:
+    """The offset from UTC that each text ends in, or null."""
+
+    def microseconds(ending: str | None) -> int | None:
+        if signed := re.search(r"([-+])(\d\d):?(\d\d)?$", ending or ""):
+            return int(f"{signed[1]}1") * (60 * int(signed[2]) + int(signed[3] or 0)) * 60_000_000
+        return 0 if ending else None
+
+    codes, distinct = encode(endings)
+    return pa.array(map(microseconds, distinct.to_pylist()), pa.duration("us")).take(codes)
+
+
+def _by_pattern(text: pa.Array, pattern: str, is_number: bool) -> Times:
+    if is_number and re.fullmatch("(%[a-zA-Z])+", pattern):  # as a number, 01022024 has lost its first digit
+        text = pc.utf8_lpad(text, len(datetime(2000, 1, 1).strftime(pattern)), "0")
+    zoned = re.search("%[zZ]", pattern) is not None
+    parsed = pd.to_datetime(text.to_pandas(), format=pattern, errors="coerce", utc=zoned)
+    times = pa.array(parsed).cast(WALL_CLOCK, safe=False)
+    return _with_offsets_of(text, times) if zoned else Times(times)
+
+
+def _by_parts(text: pa.Array, day_first: bool) -> Times:
+    parts = pc.extract_regex(pc.replace_substring_regex(text.fill_null(""), r"[\s\x{a0}\x{202f}]+", " "), _PARTS)
     codes, dates = encode(parts.field("date"))
-    days = np.array([_day(date or "", spelling.day_first) for date in dates.to_pylist()], "datetime64[us]")
+    days = np.array([_day(date or "", day_first) for date in dates.to_pylist()], "datetime64[us]")
     hour, minute, second = (
         pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.float64()).to_numpy() for name in ("hour", "minute", "second")
     )
     half = pc.utf8_lower(parts.field("half"))
     hour = np.where(truths(pc.equal(half, "")), hour, hour % 12 + 12 * truths(pc.equal(half, "pm")))
     clock = np.round((hour * 3600 + minute * 60 + second) * 1e6).astype("timedelta64[us]")
-    return pa.array(days[codes] + clock, from_pandas=True)
+    offsets = _offsets(parts.field("offset"))
+    return Times(pa.array(days[codes] + clock, from_pandas=True), offsets if offsets.null_count < len(text) else None)
 
 
 @lru_cache(maxsize=65536)
@@ -83,3 +180,44 @@ def _day(text: str, day_first: bool) -> datetime | None:
             except ValueError:
                 continue
     return None
+
+
+class FormatFinder:
+    """Settles how one column spells its times, from as many of its values as that takes."""
+
+    def __init__(self, pattern: str | None) -> None:
+        """`pattern` is the `time_format` setting. A column that has no value in that format is read without it."""
+        self.format = TimeFormat()
+        self.ambiguous: str | None = None  # a value such as 01/02/2024, while no other has told which is the day
+        self._pattern, self._settled = pattern, False
+
+    def read(self, values: pa.Array) -> Times:
+        """The values by the best format so far."""
+        if self._settled:
+            return to_times(values, self.format)
+        if self._pattern:
+            times = to_times(values, TimeFormat(pattern=self._pattern))
+            if times.local.null_count < len(values):
+                return self._settle(TimeFormat(pattern=self._pattern), times)
+        if values.type == pa.string() and (iso := iso_times(values)):
+            return iso
+        month_first, day_first = (to_times(values, TimeFormat(day_first=each)) for each in (False, True))
+        if day_first.local.null_count < month_first.local.null_count:
+            return self._settle(TimeFormat(day_first=True), day_first)
+        if day_first.local.null_count > month_first.local.null_count:
+            return self._settle(TimeFormat(), month_first)
+        if not self.ambiguous and len(differing := values.filter(pc.not_equal(day_first.local, month_first.local))):
+            self.ambiguous = differing[0].as_py()
+        return month_first
+
+    def _settle(self, time_format: TimeFormat, times: Times) -> Times:
+        self.format, self.ambiguous, self._settled = time_format, None, True
+        return times
+
+
+def ambiguity(value: str, column: str) -> str:
+    """Completes "Refused FILE: "."""
+    return (
+        f'"{value}" in "{column}" could put the day or the month first, and no other value settles it. '
+        'Set `time_format` (--time-format), such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
+    )

@@ -1,6 +1,7 @@
 """Arrow columns of any type as the two things that offby needs: numbers, and keys that never pass through a float."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from pyarrow import types
 from offby.compiled import hot, read_only
 from offby.metrics.expression import Floats, Ints, Truths
 
-NO_NUMBER = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
+_MISSING_MARKERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
+# Times that each have their own offset from UTC, as text may. Ids compare the instant; days are cut with the offset.
+OFFSET_TIME = pa.struct([("instant", pa.timestamp("us", "UTC")), ("offset", pa.duration("us"))])
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -35,7 +38,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_time(kind: pa.DataType) -> bool:
-    return types.is_timestamp(value_type(kind)) or types.is_date(value_type(kind))
+    return types.is_timestamp(value_type(kind)) or types.is_date(value_type(kind)) or kind == OFFSET_TIME
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -81,8 +84,13 @@ def _parsed(text: pa.Array) -> tuple[pa.Array, Truths | None]:
     except pa.ArrowInvalid:
         text = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
         valid = pc.match_substring_regex(text, _NUMBER)
-        wrong = ~truths(pc.or_(valid, pc.is_in(text, NO_NUMBER)))
+        wrong = ~truths(pc.or_(valid, is_missing_marker(text)))
         return pc.if_else(valid, text, None), wrong if wrong.any() else None
+
+
+def is_missing_marker(text: pa.Array) -> pa.Array:
+    """Where a text is one of the ways to write that a number or a time is missing."""
+    return pc.is_in(pc.ascii_lower(text), _MISSING_MARKERS)
 
 
 def truths(array: pa.Array) -> Truths:
@@ -93,6 +101,8 @@ def to_text(array: pa.Array) -> pa.Array:
     """One spelling per value, whatever type a file gave it: 7 and 7.0 are both `7`, and NaN is null."""
     array = decoded(array)
     kind = array.type
+    if kind == OFFSET_TIME:
+        return _with_offsets(*array.flatten())
     if types.is_floating(kind):
         wide = array.cast(pa.float64())
         whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
@@ -110,6 +120,15 @@ def to_text(array: pa.Array) -> pa.Array:
         return pa.array([c if c is None else c.hex() if isinstance(c, bytes) else str(c) for c in cells], pa.string())
 
 
+def _with_offsets(instants: pa.Array, offsets: pa.Array) -> pa.Array:
+    def spelled(offset: timedelta | None) -> str:
+        return "" if offset is None else datetime.min.replace(tzinfo=timezone(offset)).isoformat()[-len("+00:00") :]
+
+    codes, distinct = encode(offsets)
+    clock = to_text(pc.add(instants.cast(pa.timestamp("us")), offsets.fill_null(0)))
+    return pc.binary_join_element_wise(clock, pa.array(map(spelled, distinct.to_pylist()), pa.string()).take(codes), "")
+
+
 def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
     """The type that holds the values of all these types without loss."""
     found = {value_type(kind) for kind in kinds} - {pa.null()}
@@ -122,6 +141,8 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
     if found and all(map(types.is_date, found)):
         return pa.date32()
     if any(map(is_time, found)) and all(is_time(kind) or is_text(kind) for kind in found):
+        if OFFSET_TIME in found:
+            return OFFSET_TIME
         zones = {getattr(kind, "tz", None) for kind in found}
         unit = "ns" if all(getattr(kind, "unit", None) == "ns" for kind in found) else "us"
         return pa.timestamp(unit, None if None in zones else min(map(str, zones)))
@@ -131,7 +152,7 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
 def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
     """A code per row, and the values that the codes stand for, null among them."""
     if not types.is_dictionary(array.type):
-        array = decoded(array)
+        array = to_text(array) if array.type == OFFSET_TIME else decoded(array)
         array = (array.cast(pa.float32()) if types.is_float16(array.type) else array).dictionary_encode()
     codes, values = array.indices.cast(pa.int32()), array.dictionary
     if codes.null_count:

@@ -131,7 +131,7 @@ class Screen:
     def _unusable(self, batch: Batch) -> Iterator[tuple[Violation, Truths | None]]:
         """What the float frame cannot show: cells that did not convert, and keys."""
         yield from ((not_a_number(name), batch.read_numbers(name)[1]) for name in self.numbers)
-        yield from ((not_a_time(name), batch.read_times(name)[1]) for name in self.times)
+        yield from ((not_a_time(name), batch.times(name).unreadable) for name in self.times)
         for name in self.ids:
             if batch.keys(name).null_count:
                 yield no_key(name), truths(batch.keys(name).is_null())
@@ -168,7 +168,7 @@ class Screen:
     def _absent(self, batch: Batch, name: str) -> Truths | None:
         if name in self.numbers or is_fractional(batch.column(name).type):
             return _gaps(batch, name)
-        column = batch.times(name) if name in self.times else batch.column(name)
+        column = batch.times(name).local if name in self.times else batch.column(name)
         return truths(column.is_null()) if column.null_count else None
 
 

@@ -1,0 +1,180 @@
+"""The `key=value` folders above a file, and which of them a filter keeps."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from offby.config.settings import Config, PartitionFilter
+from offby.errors import InputRefused
+from offby.reading.times import FormatFinder, TimeFormat, ambiguity, to_times
+from offby.words import natural_key
+
+Partitions = Mapping[str, str | None]  # by key, the outermost first
+
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+_CALENDAR_KEY = re.compile(r"(?i)(.*[_ -])?(year|yr|y|quarter|month|mon|m|week|wk|day|d|hour|hr|h|minute)")
+_YEAR = re.compile(r"(19[7-9]|20[0-9])[0-9]")
+
+
+def partitions_of(path: str) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in pairs}
+
+
+class Window:
+    """The `partitions` setting. It compares what values mean, so `month=03` is 3 and a day includes its hours."""
+
+    def __init__(self, filters: Mapping[str, PartitionFilter], config: Config, label: str) -> None:
+        self.filters, self._pattern, self._label = filters, config.time_format, label
+        self._today = datetime.now(ZoneInfo(config.schedule.timezone if config.schedule else "UTC")).date()
+        self._scales: dict[str, _Scale] = {}  # each is settled on all of a key's values, before any is filtered out
+
+    def keeps(self, candidates: Sequence[Partitions]) -> list[bool]:
+        """Whether each passes the filters on the keys that it has."""
+        kept = list(range(len(candidates)))
+        for key in dict.fromkeys(key for each in candidates for key in each if key in self.filters):
+            keyed = {at: candidates[at] for at in kept if candidates[at].get(key)}
+            passing = self._passing(key, keyed) if keyed else set()
+            kept = [at for at in kept if at in passing or key not in candidates[at]]
+        chosen = set(kept)
+        return [at in chosen for at in range(len(candidates))]
+
+    def _passing(self, key: str, candidates: Mapping[int, Partitions]) -> set[int]:
+        wanted, spelled = self.filters[key], {each[key] or "" for each in candidates.values()}
+        scale = self._scale(key, spelled)
+        passing = {text for text in spelled if self._admits(key, scale, text)}
+        rows = {at: each for at, each in candidates.items() if each[key] in passing}
+        if not (wanted.last and rows):
+            return set(rows)
+        keys = [key] if isinstance(scale, _Times) else [*self._calendar_above(key, rows.values()), key]
+        places = {at: tuple(self._scales[k].place(each[k] or "") for k in keys) for at, each in rows.items()}
+        if unplaced := [rows[at][key] for at, place in places.items() if None in place]:
+            raise InputRefused(f"Refused {self._label}: `last` cannot put {key}={unplaced[0]} in order among dates.")
+        newest = set(sorted(set(places.values()))[-wanted.last :])
+        return {at for at, place in places.items() if place in newest}
+
+    def _admits(self, key: str, scale: "_Scale", text: str) -> bool:
+        wanted = self.filters[key]
+        if wanted.last_days:
+            if not isinstance(scale, _Times) or (moment := scale.place(text)) is None:
+                raise InputRefused(f"Refused {self._label}: `last_days` needs dates, not {key}={text}.")
+            if not 0 <= (self._today - moment.date()).days < wanted.last_days:
+                return False
+        return (
+            (wanted.values is None or any(scale.equals(text, value) for value in wanted.values))
+            and (not wanted.start or scale.compare(text, wanted.start) in (0, 1))
+            and (not wanted.to or scale.compare(text, wanted.to) in (-1, 0))
+        )
+
+    def _calendar_above(self, key: str, candidates: Collection[Partitions]) -> list[str]:
+        """The keys that complete this one's time, as the year does a month's. A shop or a country does not."""
+        found = list[str]()
+        for above in next(iter(candidates)):
+            if above == key:
+                break
+            values = {each.get(above) or "" for each in candidates}
+            scale = self._scale(above, values) if all(values) else None
+            counts = isinstance(scale, _Numbers) and (found or all(map(_YEAR.fullmatch, values)))
+            if isinstance(scale, _Times) or (scale and _CALENDAR_KEY.fullmatch(above)) or counts:
+                found.append(above)
+        return found
+
+    def _scale(self, key: str, values: set[str]) -> "_Scale":
+        if key not in self._scales:
+            self._scales[key] = self._new_scale(key, sorted(values))
+        return self._scales[key]
+
+    def _new_scale(self, key: str, values: list[str]) -> "_Scale":
+        wanted = self.filters.get(key, PartitionFilter())
+        bounds = [bound for bound in (*(wanted.values or ()), wanted.start, wanted.to) if bound]
+        finder = FormatFinder(self._pattern)
+        dates = len(values) - finder.read(pa.array(values, pa.string())).local.null_count
+        as_dates = wanted.last_days or finder.format.pattern
+        if all(map(_NUMBER.fullmatch, [*values, *bounds])) and not (as_dates and dates):
+            codes = len(set(map(Decimal, values))) < len(values) and not _CALENDAR_KEY.fullmatch(key)
+            return _Scale() if codes else _Numbers()  # store=7 beside store=007
+        if 2 * dates < len(values) or (finder.ambiguous and not (wanted.start or wanted.to or wanted.last or as_dates)):
+            return _Scale()
+        if finder.ambiguous:
+            raise InputRefused(f"Refused {self._label}: {ambiguity(finder.ambiguous, key)}")
+        scale = _Times(finder.format)
+        if strange := [bound for bound in (wanted.start, wanted.to) if bound and scale.span(bound) is None]:
+            raise InputRefused(f'Refused {self._label}: its "{key}" folders are dates, and "{strange[0]}" is none.')
+        return scale
+
+
+class _Scale:
+    """How one key's values are ordered. This one is for text."""
+
+    def place(self, text: str) -> Any:
+        return natural_key(text)
+
+    def compare(self, text: str, bound: str) -> int | None:
+        """-1 before the bound, 0 within it and 1 after it. None if they have no order."""
+        if self.equals(text, bound) or text.startswith(f"{bound}-"):  # 2025-W07 is within 2025
+            return 0
+        return -1 if self.place(text) < self.place(bound) else 1
+
+    def equals(self, text: str, value: str) -> bool:
+        return text == value or (text.lower() in ("true", "false") and text.lower() == value.lower())
+
+
+class _Numbers(_Scale):
+    def place(self, text: str) -> Any:
+        return Decimal(text) if _NUMBER.fullmatch(text) else None
+
+    def compare(self, text: str, bound: str) -> int | None:
+        number = self.place(text)
+        return None if number is None else int(number.compare(Decimal(bound)))
+
+    def equals(self, text: str, value: str) -> bool:
+        return self.compare(text, value) == 0
+
+
+@dataclass(frozen=True)
+class _Span:
+    start: datetime
+    end: datetime  # not included
+
+
+class _Times(_Scale):
+    """On the wall clock. A bound stands for all of the year, month or day that it names."""
+
+    def __init__(self, time_format: TimeFormat) -> None:
+        self._format, self._places = time_format, dict[str, datetime | None]()
+
+    def place(self, text: str) -> Any:
+        if text not in self._places:
+            formats = dict.fromkeys([self._format, TimeFormat(self._format.day_first)])
+            readings = (to_times(pa.array([text]), each).local[0].as_py() for each in formats)
+            self._places[text] = next(filter(None, readings), None)
+        return self._places[text]
+
+    def span(self, bound: str) -> _Span | None:
+        with suppress(ValueError, OverflowError):
+            if re.fullmatch("[0-9]{4}", bound):
+                return _Span(datetime(int(bound), 1, 1), datetime(int(bound) + 1, 1, 1))
+            if (start := self.place(bound)) is None:
+                return None
+            if re.fullmatch("[0-9]{4}[-/][0-9]{1,2}", bound):
+                return _Span(start, (start + timedelta(days=31)).replace(day=1))
+            whole_day = start.time() == time() and not re.search("[0-9][:T][0-9]", bound)
+            return _Span(start, start + (timedelta(days=1) if whole_day else timedelta.resolution))
+        return None
+
+    def compare(self, text: str, bound: str) -> int | None:
+        moment, span = self.place(text), self.span(bound)
+        if moment is None or span is None:
+            return None
+        return -1 if moment < span.start else int(moment >= span.end)
+
+    def equals(self, text: str, value: str) -> bool:
+        return text == value or self.compare(text, value) == 0
