@@ -8,6 +8,7 @@ import httpx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from pyarrow.fs import FileSelector, S3FileSystem
 
 import offby
@@ -70,6 +71,16 @@ def test_input_and_output_on_s3_and_no_credential_in_either(s3):
 
     store.delete_file(f"{offby.load(url('out/in')).record['path'].removeprefix('s3://')}/run.json")
     assert offby.history(url("out")).empty
+
+
+def test_a_delta_table_on_s3(s3):
+    store, url = s3
+    for rows in (10, 30):
+        write_deltalake("table", sample(rows), mode="overwrite", partition_by=["region"])
+    for file in filter(Path.is_file, Path("table").rglob("*")):
+        with store.open_output_stream(f"bucket/{file}") as stream:
+            stream.write(file.read_bytes())
+    assert offby.evaluate(url("table"), prediction="a").rows["read"] == 30
 
 
 def test_an_object_rewritten_within_a_second_at_the_same_size_is_another(s3):

@@ -74,13 +74,13 @@ def test_no_file_is_refused(path):
 @pytest.mark.parametrize(
     ("marker", "path"),
     [
-        ("t/_delta_log/0.json", "t"),
+        ("t/_delta_log/0.json", "."),
         ("t/_delta_log/0.json", "t/*/*.parquet"),
         ("t/metadata/v1.metadata.json", "t"),
         ("t/metadata/v1.metadata.json", "t/data"),
     ],
 )
-def test_delta_and_iceberg_tables_are_refused(marker, path):
+def test_a_tables_files_are_never_read_as_plain_parquet(marker, path):
     write("t/data/p.parquet", TWO)
     Path(marker).parent.mkdir()
     Path(marker).write_text("{}")

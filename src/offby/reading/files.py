@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from offby.errors import InputRefused
@@ -46,3 +47,15 @@ def find_column(file: File, wanted: str) -> str | None:
 def renamed(batch: pa.RecordBatch, names: Mapping[str, str]) -> pa.RecordBatch:
     """The batch under the names that the settings use, given as {that name: the file's}."""
     return pa.record_batch([batch.column(own) for own in names.values()], list(names))
+
+
+def unstored(constants: Mapping[str, pa.Scalar], stored: Sequence[str]) -> dict[str, pa.Scalar]:
+    """The constant columns that a file does not have itself."""
+    taken = {name.casefold() for name in stored}
+    return {name: value for name, value in constants.items() if name.casefold() not in taken}
+
+
+def repeated(value: pa.Scalar, rows: int) -> pa.Array:
+    if value.type != pa.string() or not value.is_valid:
+        return pa.repeat(value, rows)
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.repeat(value, 1), safe=False)

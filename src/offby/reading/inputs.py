@@ -104,7 +104,7 @@ class _Opener:
     def sheets(self, given: Input) -> list[File]:
         if not given.listings:
             return [FrameFile(given.frame, given.label)]
-        partitions, problems = {file.location: file.partitions for file in given.files}, list[str]()
+        partitions, problems = {file.location: file.constants for file in given.files}, list[str]()
         files = list(partitions)
         if len({delimited.is_delimited(file) for file in files}) > 1:
             odd = min(([f for f in files if delimited.is_delimited(f) == each] for each in (True, False)), key=len)

@@ -2,17 +2,21 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+import pyarrow as pa
 from pyarrow.fs import FileType
 
 from offby.config.settings import Config
 from offby.errors import InputRefused
+from offby.reading import delta
 from offby.reading.partitions import Partitions, Window, partitions_of
-from offby.reading.walking import Walk, is_pattern
+from offby.reading.walking import DELTA_LOG, Walk, is_pattern
 from offby.storage import Location, reading
+from offby.words import listing
 
 _NOT_DATA = (".md", ".yaml", ".yml", ".html", ".log", ".json", ".py", ".crc", ".metadata", "_$folder$")
 
@@ -23,6 +27,15 @@ class Listed:
 
     location: Location
     partitions: Partitions
+    constants: Mapping[str, pa.Scalar]  # the value of each of these columns, unless the file stores it
+
+    @classmethod
+    def in_folders(cls, location: Location) -> "Listed":
+        partitions = partitions_of(location.path)
+        return cls(location, partitions, {key: pa.scalar(value, pa.string()) for key, value in partitions.items()})
+
+
+F = TypeVar("F", Listed, delta.DeltaFile)
 
 
 @dataclass(frozen=True)
@@ -33,13 +46,17 @@ class Listing:
     files: list[Listed]
     skipped: list[Location]  # what lies among them but is plainly no table
     stamps: list[str] = field(repr=False)
+    version: int | None = None  # of a Delta table
 
     @property
     def fingerprint(self) -> str:
         lines = (f"{file.location}\0{stamp}" for file, stamp in zip(self.files, self.stamps, strict=True))
-        return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()[:32]
+        digest = hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()[:32]
+        return digest if self.version is None else f"v{self.version}-{digest}"
 
     def changed(self) -> list[Location]:
+        if self.version is not None:  # a later commit leaves this version's files as they are
+            return []
         now = _stamps(self.files)
         return [file.location for at, file in enumerate(self.files) if self.stamps[at] != now[at]]
 
@@ -50,14 +67,29 @@ def list_files(location: str, config: Config, *, filtered: bool = True) -> Listi
     walk = Walk(root, window, Location.at(config.output).path)
     with reading(root):
         kind = root.fs.get_file_info(root.path).type
+        if kind == FileType.Directory and root.fs.get_file_info((root / DELTA_LOG).path).type == FileType.Directory:
+            return _list_delta_table(root, location, window)
         paths = [root.path] if kind == FileType.File else walk.files(is_folder=kind == FileType.Directory)
     skipped = [] if kind == FileType.File else [path for path in paths if path.lower().endswith(_NOT_DATA)]
-    found = [Listed(root.with_path(path), partitions_of(path)) for path in sorted(set(paths) - set(skipped))]
+    found = [Listed.in_folders(root.with_path(path)) for path in sorted(set(paths) - set(skipped))]
     if not found and not walk.filtered_out:
         exists = kind != FileType.NotFound or is_pattern(root.path)
         raise InputRefused(f"Refused {root}: {'there is no data file' if exists else 'it does not exist'}.")
     files = each_once(_in_window(root, found, window))
     return Listing(root, files, [root.with_path(path) for path in skipped], _stamps(files))
+
+
+def _list_delta_table(root: Location, url: str, window: Window) -> Listing:
+    table = delta.snapshot(root, url)
+    if unknown := [key for key in window.filters if key not in table.partition_keys]:
+        keys = listing(table.partition_keys) or "nothing"
+        raise InputRefused(f'Refused {root}: `partitions` filters on "{unknown[0]}", and it is partitioned by {keys}.')
+    if not table.files:
+        raise InputRefused(f"Refused {root}: version {table.version} of this Delta table has no rows.")
+    chosen = _in_window(root, table.files, window)
+    delta.refuse_deletion_vectors(root, chosen)
+    files = [Listed(file.location, file.partitions, file.constants) for file in chosen]
+    return Listing(root, files, [], [table.table_id] * len(files), table.version)
 
 
 def each_once(files: Iterable[Listed]) -> list[Listed]:
@@ -80,7 +112,7 @@ def _is_linked(location: Location) -> bool:
     return os.path.realpath(location.path) != location.path
 
 
-def _in_window(root: Location, files: list[Listed], window: Window) -> list[Listed]:
+def _in_window(root: Location, files: list[F], window: Window) -> list[F]:
     for key in window.filters:
         if unpartitioned := [file.location for file in files if key not in file.partitions]:
             raise InputRefused(

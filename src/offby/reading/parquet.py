@@ -1,7 +1,7 @@
 """One parquet file, and the runs of row groups that it can be read in."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,6 @@ from offby.errors import InputRefused
 from offby.reading import files
 from offby.reading.files import Fragment
 from offby.reading.frames import as_arrow, ordinary_type
-from offby.reading.partitions import Partitions
 from offby.reading.values import is_text, is_time
 from offby.storage import Location, reading
 
@@ -25,12 +24,12 @@ pa.array(pd.array([], "period[D]"))
 
 
 class ParquetFile:
-    def __init__(self, place: Location, partitions: Partitions, label: str | None = None) -> None:
+    def __init__(self, place: Location, constants: Mapping[str, pa.Scalar], label: str | None = None) -> None:
         self.place, self.label = place, label or str(place)
         with reading(self.label, _ADVICE), _open(place) as opened:
             self.metadata, self.schema = opened.metadata, opened.schema_arrow
         stored = self.schema.names
-        self.constants = {key: value for key, value in partitions.items() if key not in stored}
+        self.constants = files.unstored(constants, stored)
         # pandas stores an evenly spaced index as a formula, not as a column.
         indexes = json.loads((self.schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
         self.ranges = {
@@ -43,7 +42,7 @@ class ParquetFile:
 
     def type_of(self, column: str) -> pa.DataType:
         if column in self.constants:
-            return pa.string()
+            return self.constants[column].type
         return pa.int64() if column in self.ranges else ordinary_type(self.schema.field(column).type)
 
     def time_columns(self) -> list[str]:
@@ -108,6 +107,4 @@ class _RowGroups:
             return pa.array(start + step * np.arange(at, at + batch.num_rows))
         if name not in self.file.constants:
             return as_arrow(batch.column(name))
-        if (value := self.file.constants[name]) is None:
-            return pa.nulls(batch.num_rows, pa.dictionary(pa.int32(), pa.string()))
-        return pa.DictionaryArray.from_arrays(np.zeros(batch.num_rows, np.int32), [value], safe=False)
+        return files.repeated(self.file.constants[name], batch.num_rows)
