@@ -30,5 +30,8 @@ def small_batches(monkeypatch):
     def shrink(rows=256):
         monkeypatch.setattr("offby.reading.files.BATCH_ROWS", rows)
         monkeypatch.setattr("offby.reading.files.FRAGMENT_ROWS", 2 * rows)
+        monkeypatch.setattr("offby.reading.shuffle.PARTITION_BYTES", 64 * rows)
+        monkeypatch.setattr("offby.reading.shuffle._MOST_OPEN_FILES", 3)  # so that partitions are split again
+        monkeypatch.setattr("offby.reading.text.delimited.BLOCK_BYTES", 8 * rows)
 
     return shrink

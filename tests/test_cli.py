@@ -120,3 +120,14 @@ def test_a_long_file_is_never_pooled_by_convention():
     assert "(--time)" in cli("validate", long, "--prediction", "prediction").out
     record = json.loads(cli("evaluate", long, "--model", "model", "--id", "id", "--time", "when", "--json").out)
     assert (record["models"], record["intervals"]["method"]) == (["a", "b"], "time")
+
+
+def test_set_changes_one_key_of_any_setting():
+    write("p.parquet", sample())
+    config = write_config(columns={"predictions": "a"}, cost={"over": 2})
+    changes = ["--set", "columns.series=store", "--set", "cost.under=5", "--set", "metrics=[mae, per_series(mae)]"]
+    stored = json.loads(cli("evaluate", "p.parquet", "-c", config, "--json", *changes).out)["config"]
+    assert (stored["columns"]["series"], stored["cost"]["over"], stored["cost"]["under"]) == ("store", 2, 5)
+    assert cli("init", "p.parquet", "--prediction", "a", *changes).code == 0
+    assert offby.evaluate(config="offby.yaml").record["config"]["metrics"] == stored["metrics"]
+    assert cli("evaluate", "p.parquet", "--set", "cost").code == 2

@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from offby import console
 from offby.errors import ConfigError, GateFailed, OffbyError
+from offby.options import option, with_input_options
 from offby.version import __version__
 from offby.words import printable, suggestion
 
@@ -35,31 +36,17 @@ app = typer.Typer(
 )
 
 
-def _option(*names: str, metavar: str, help: str) -> Any:
-    return Option(*names, metavar=metavar, help=help, show_default=False)
-
-
 Predictions = Annotated[
-    list[str] | None, Argument(metavar="[PREDICTIONS]...", help="Parquet or CSV: files, folders, patterns or URLs.")
+    list[str] | None,
+    Argument(metavar="[PREDICTIONS]...", help="Parquet, CSV, .xlsx or Delta: files, folders, patterns or URLs."),
 ]
 ConfigFile = Annotated[
-    Path | None, _option("--config", "-c", metavar="FILE", help="YAML settings; options override them.")
+    Path | None, option("--config", "-c", metavar="FILE", help="YAML settings; options override them.")
 ]
-Actual = Annotated[str | None, _option("--actual", metavar="COLUMN", help="The outcomes (default: actual or y_true).")]
-Models = Annotated[
-    list[str] | None, _option("--prediction", metavar="COLUMN", help="A model's predictions; repeat for more models.")
-]
-Slices = Annotated[
-    list[str] | None, _option("--slice", metavar="COLUMN", help="Also score per value of this; repeatable.")
-]
-Ids = Annotated[list[str] | None, _option("--id", metavar="COLUMN", help="What tells rows apart; repeatable.")]
-Time = Annotated[str | None, _option("--time", metavar="COLUMN", help="When each row happened, for honest intervals.")]
-Weight = Annotated[str | None, _option("--weight", metavar="COLUMN", help="Each row's weight.")]
-Long = Annotated[str | None, _option("--model", metavar="COLUMN", help="In a long file, what names the model.")]
-Out = Annotated[str | None, _option("--out", metavar="DIR", help="Where run folders go (default: results).")]
-Labels = Annotated[list[str] | None, _option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
-Threads = Annotated[int | None, _option("--threads", metavar="N", help="The cores to use (default: all).")]
-Dask = Annotated[str | None, _option("--dask", metavar="local|ADDRESS", help="Read and sum on a Dask cluster.")]
+Out = Annotated[str | None, option("--out", metavar="DIR", help="Where run folders go (default: results).")]
+Labels = Annotated[list[str] | None, option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
+Threads = Annotated[int | None, option("--threads", metavar="N", help="The cores to use (default: all).")]
+Dask = Annotated[str | None, option("--dask", metavar="local|ADDRESS", help="Read and sum on a Dask cluster.")]
 NoReport = Annotated[bool, Option("--no-report", help="Skip report.html.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 Force = Annotated[bool, Option("--force", help="Evaluate even if input and settings are unchanged.")]
@@ -89,16 +76,12 @@ def _scoring_command(name: str, help: str) -> None:
     """`run` and `evaluate` take the same options."""
 
     @app.command(name, help=help)
+    @with_input_options
     def command(
         predictions: Predictions = None,
         config: ConfigFile = None,
-        actual: Actual = None,
-        prediction: Models = None,
-        slices: Slices = None,
-        ids: Ids = None,
-        when: Time = None,
-        weight: Weight = None,
-        model: Long = None,
+        *,
+        options: dict[str, Any],
         out: Out = None,
         label: Labels = None,
         no_report: NoReport = False,
@@ -110,8 +93,7 @@ def _scoring_command(name: str, help: str) -> None:
         ] = False,
     ) -> None:
         more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
-        roles = {"actual": actual, "prediction": prediction, "id": ids, "time": when, "weight": weight, "model": model}
-        settings = _settings(config, predictions, slices=slices, dask=dask, **roles, **more)
+        settings = _settings(config, predictions, options, dask=dask, **more)
         with console.progress_bar() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
             run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
         console.show_run(run, remark, as_json)
@@ -123,15 +105,12 @@ _scoring_command("run", "The same as a Prefect flow: on the configured server, e
 
 
 @app.command()
+@with_input_options
 def validate(
-    predictions: Predictions = None,
-    config: ConfigFile = None,
-    actual: Actual = None,
-    prediction: Models = None,
-    as_json: Json = False,
+    predictions: Predictions = None, config: ConfigFile = None, *, options: dict[str, Any], as_json: Json = False
 ) -> None:
     """Check the input without scoring it."""
-    settings = _settings(config, predictions, actual=actual, prediction=prediction)
+    settings = _settings(config, predictions, options)
     from offby import pipeline
     from offby.reading.inputs import locate
     from offby.report import terminal
@@ -146,24 +125,22 @@ def validate(
 
 
 @app.command()
+@with_input_options
 def init(
     predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="A file, folder, pattern or URL.")],
-    actual: Actual = None,
-    prediction: Models = None,
+    *,
+    options: dict[str, Any],
     to: Annotated[Path, Option(metavar="FILE", help="The config to write.")] = Path("offby.yaml"),
-    encoding: Annotated[str | None, _option("--encoding", metavar="NAME", help="Of a CSV file, if not UTF-8.")] = None,
 ) -> None:
-    """Write a commented starter config from a file's columns."""
+    """Write a commented starter config from a file's columns. It keeps the options that are given."""
     from offby.starter import write_starter
 
-    console.say(
-        *write_starter(predictions, to, actual, prediction or [], encoding), f"Wrote {to}. Next: offby evaluate -c {to}"
-    )
+    console.say(*write_starter(predictions, to, options), f"Wrote {to}. Next: offby evaluate -c {to}")
 
 
 @app.command()
 def serve(
-    config: Annotated[list[Path], _option("--config", "-c", metavar="FILE", help="A config to serve; repeatable.")],
+    config: Annotated[list[Path], option("--config", "-c", metavar="FILE", help="A config to serve; repeatable.")],
     port: Annotated[int, Option(min=1, max=65535, help="Of the local server, where none is configured.")] = 4200,
 ) -> None:
     """Serve the flow on its schedule and its after-training trigger."""
@@ -175,10 +152,10 @@ def serve(
 @app.command()
 def trigger(
     predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="A file, folder, pattern or URL.")],
-    name: Annotated[str, _option("--name", metavar="NAME", help="The served config's name.")],
+    name: Annotated[str, option("--name", metavar="NAME", help="The served config's name.")],
     label: Labels = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit with the evaluation's code.")] = False,
-    timeout: Annotated[float | None, _option("--timeout", metavar="SECONDS", help="The longest to wait.")] = None,
+    timeout: Annotated[float | None, option("--timeout", metavar="SECONDS", help="The longest to wait.")] = None,
     force: Force = False,
 ) -> None:
     """Start the served evaluation: a training job's last line."""
@@ -194,7 +171,7 @@ def history(
         str | None, Argument(metavar="[FOLDER]", help="OUTPUT or OUTPUT/NAME (default: results).")
     ] = None,
     config: ConfigFile = None,
-    metric: Annotated[str | None, _option("--metric", metavar="NAME", help="Default: the deciding one.")] = None,
+    metric: Annotated[str | None, option("--metric", metavar="NAME", help="Default: the deciding one.")] = None,
     last: Annotated[int, Option(min=1, metavar="N", help="How many runs.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -239,7 +216,7 @@ def export(
     config: ConfigFile = None,
     kind: Annotated[Format | None, Option("--format", help="Default: xlsx if --to ends in that, else csv.")] = None,
     to: Annotated[
-        Path | None, _option("--to", metavar="PATH", help="The folder or workbook (default: NAME-RUN_ID).")
+        Path | None, option("--to", metavar="PATH", help="The folder or workbook (default: NAME-RUN_ID).")
     ] = None,
 ) -> None:
     """Write a stored run's tables as CSV files or as one workbook."""
@@ -257,11 +234,11 @@ def export(
     console.say(f"Wrote {to}")
 
 
-def _settings(config: Path | None, predictions: list[str] | None, **options: Any) -> "Config":
+def _settings(config: Path | None, predictions: list[str] | None, changes: dict[str, Any], **keywords: Any) -> "Config":
     from offby.config.loading import load_config
 
     sys.path.append(os.getcwd())  # for import paths in the settings
-    return load_config(config, predictions=predictions or None, **{k: v for k, v in options.items() if v != []})
+    return load_config(config, changes, predictions=predictions or None, **keywords)
 
 
 def _stored(folder: str | None, config: Path | None) -> str:
@@ -269,7 +246,7 @@ def _stored(folder: str | None, config: Path | None) -> str:
         return folder or "results"
     from offby.results.record import run_name
 
-    settings = _settings(config, None)
+    settings = _settings(config, None, {})
     base, mark, query = settings.output.partition("?")
     return f"{base.rstrip('/')}/{run_name(settings, config.stem)}{mark}{query}"
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,13 +15,14 @@ from offby.config.settings import Config
 from offby.engine.passes import Nothing, Passes
 from offby.engine.runner import Progress, Runner, Threads
 from offby.errors import ConfigError
-from offby.reading.inputs import Dataset, Input
+from offby.reading.dataset import Dataset
+from offby.reading.inputs import Input
 from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
 from offby.results.run import Run, write_run
 from offby.storage import Location
-from offby.validation.own_schema import OwnSchemaCheck, columns_of, load_schema
+from offby.validation import own_schema
 from offby.validation.screen import Ledger
 
 T = TypeVar("T")
@@ -83,10 +85,23 @@ def _opened(
             from offby.engine.cluster import connect
 
             runner = stack.enter_context(connect(config.dask, threads, progress))
+        passes = Passes(source, study.screen.for_source(source), runner, threads)
         if config.own_schema:
-            schema = load_schema(config.own_schema)
-            for each in dataset.as_written(columns_of(schema)):
-                ledger.problems.merge(
-                    runner.fold("Checking", each, each.needs.all, partial(OwnSchemaCheck, schema)).problems
-                )
-        yield dataset, study, Passes(source, study.screen.for_source(source), runner, threads), ledger
+            _check_own_schema(dataset, passes, ledger)
+        yield dataset, study, passes, ledger
+
+
+def _check_own_schema(dataset: Dataset, passes: Passes, ledger: Ledger) -> None:
+    schema = own_schema.load_schema(dataset.config.own_schema)
+    for predictions in dataset.predictions:
+        own = own_schema.OwnSchema.on(schema, predictions.files[0])
+        source = dataset.as_written(predictions, own.columns)
+        if own.fits_in_memory(source):
+            ledger.problems.merge(own.check_whole(source))
+            continue
+        ledger.schema_in_batches = True
+        start = partial(own_schema.SchemaCheck, own.for_batches(source))
+        ledger.problems.merge(passes.runner.fold("Checking", source, own.columns, start).problems)
+        for columns in own.unique_keys():
+            if (tally := replace(passes, source=own_schema.with_key(source, columns)).repeated([own_schema.KEY])).rows:
+                ledger.problems.add(own_schema.not_unique(columns), tally)

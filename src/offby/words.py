@@ -39,6 +39,10 @@ def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def suggestion(wrong: str, known: Sequence[str]) -> str:
     """A sentence that offers the nearest of the known names, or else lists them."""
     folded = {name.casefold(): name for name in known}

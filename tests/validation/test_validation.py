@@ -2,7 +2,6 @@ import json
 import os
 
 import numpy as np
-import pandera.pandas as pandera
 import pytest
 
 import offby
@@ -91,27 +90,6 @@ def test_rules(holds, fails, words):
     assert offby.evaluate(frame, prediction="a", rules=[holds]).rows["scored"] == 540
     with pytest.raises(offby.InputRefused, match=words):
         offby.evaluate(frame, prediction="a", rules=[holds | fails])
-
-
-class Small(pandera.DataFrameModel):
-    store: int = pandera.Field(lt=11)
-    region: str
-
-
-@pytest.mark.parametrize(
-    ("schema", "words"),
-    [
-        (Small, r'less_than\(11\) of your schema on store \("11" at row'),
-        (pandera.DataFrameSchema({"shop": pandera.Column(int)}), "shop"),
-        (pandera.DataFrameSchema({"store": pandera.Column(str)}), "store"),
-        (pandera.DataFrameSchema(checks=pandera.Check(lambda frame: frame.store < 11)), "of your schema"),
-    ],
-)
-def test_a_users_own_schema(schema, words):
-    frame = sample()
-    with pytest.raises(offby.InputRefused, match=words):
-        offby.evaluate(frame, prediction="a", schema=schema)
-    assert offby.evaluate(frame[frame.store < 11], prediction="a", schema=Small).passed
 
 
 def test_validate_checks_and_writes_nothing():

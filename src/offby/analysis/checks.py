@@ -14,7 +14,7 @@ from offby.engine.keys import Values
 from offby.metrics import point, quantiles
 from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
-from offby.reading.inputs import Dataset
+from offby.reading.dataset import Dataset
 from offby.reading.problems import BY_MODEL
 from offby.validation.screen import Ledger, Screen
 from offby.words import count, listing, number, percent
@@ -38,8 +38,8 @@ def _row(
 def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
     if dataset.choice:
         yield _row("columns", "info", dataset.choice)
-    if skipped := [file for each in dataset.inputs for found in each.listings for file in found.skipped]:
-        yield _row("skipped_files", "warning", f"Not read, since they are no tables: {listing(skipped, 3)}.")
+    if skipped := dataset.skipped:
+        yield _row("skipped_files", "warning", f"Not read, since they hold no table: {listing(skipped, 3)}.")
     for violation, tally in sorted(
         ledger.notices.found.items(), key=lambda item: (item[0].column != screen.actual, item[0])
     ):
@@ -65,15 +65,20 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
             "run in streaks they are too narrow: set `columns.time` (--time), or else `intervals: {independent: true}`."
         )
         yield _row("dependence", "warning", message, times[0])
-    if dataset.unpredicted:
-        message = f"{count(dataset.unpredicted, 'outcome')} that no model predicted, excluded."
-        yield _row("unmatched_outcome", "warning", message, screen.actual, dataset.unpredicted)
+    if (matched := dataset.matched) and matched.unpredicted_in_window:
+        message = f"{count(matched.unpredicted_in_window, 'outcome')} that no model predicted, excluded."
+        yield _row("unmatched_outcome", "warning", message, screen.actual, matched.unpredicted_in_window)
+    if matched and (outside := matched.unpredicted - matched.unpredicted_in_window):
+        message = f"{count(outside, 'outcome')} without a prediction in the partitions that were read, excluded."
+        yield _row("outside_window", "info", message, screen.actual, outside)
+    for message in dataset.mismatches():
+        yield _row("few_ids_match", "warning", message, ", ".join(screen.ids))
     yield _row("numbers", "passed", "Every number is readable and finite.", ", ".join(screen.numbers))
     if screen.ids:
         yield _row("id_unique", "passed", "Every row has an id, and no id repeats.", ", ".join(screen.ids))
     else:
-        pooled = len(dataset.predictions[0].listings) > 1
-        advice = f" The {len(dataset.predictions[0].listings)} inputs are pooled. {BY_MODEL}" * pooled
+        pooled = len(dataset.inputs[0].listings) > 1
+        advice = f" The {len(dataset.inputs[0].listings)} inputs are pooled. {BY_MODEL}" * pooled
         yield _row(
             "id_unique",
             "warning" if pooled else "info",
@@ -82,7 +87,8 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
     for rule in screen.rules:
         yield _row("rule", "passed", f'Your rule on "{rule.column}" holds.', rule.column)
     if dataset.config.own_schema:
-        yield _row("own_schema", "passed", "Your pandera schema holds.")
+        scope = " in every batch of rows, and `unique` across them" if ledger.schema_in_batches else ""
+        yield _row("own_schema", "passed", f"Your pandera schema holds{scope}.")
 
 
 def plan(sums: Plan, study: Study) -> None:

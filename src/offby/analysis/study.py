@@ -14,7 +14,7 @@ from offby.metrics.cost import Cost, cost_metric
 from offby.metrics.definition import Metric, Score, score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
-from offby.reading.inputs import RMS_SCALE, SCALE
+from offby.reading.dataset import RMS_SCALE, SCALE
 from offby.reading.source import Needs
 from offby.validation.screen import Screen
 from offby.words import suggestion

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -37,12 +37,16 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
-def load_config(source: ConfigSource = None, /, **overrides: Any) -> Config:
-    """The settings of a file or mapping, with keywords on top. A keyword may also be a key of `columns`."""
+def load_config(source: ConfigSource = None, changes: Mapping[str, Any] | None = None, /, **overrides: Any) -> Config:
+    """The settings of a file or mapping, with `changes` merged in and keywords on top.
+
+    A keyword replaces a whole setting, and may also be a key of `columns`.
+    """
     if source is None or isinstance(source, Mapping):
         given, place = dict(source or {}), "the settings"
     else:
         given, place = _from_file(Path(source).expanduser()), os.fspath(source)
+    given = merged(given, changes or {})
     overrides = {key: value for key, value in overrides.items() if value is not None}
     roles = {key: overrides.pop(key) for key in list(overrides) if key in Columns.model_fields and key != "predictions"}
     if "prediction" in overrides:
@@ -55,6 +59,33 @@ def load_config(source: ConfigSource = None, /, **overrides: Any) -> Config:
         return Config.model_validate(_anchored(given | overrides, Path.cwd()))
     except ValidationError as error:
         raise ConfigError(f"Cannot use {place}:\n" + "\n".join(_complaints(error))) from None
+
+
+def assignments(texts: Sequence[str]) -> dict[str, Any]:
+    """Settings from `KEY=VALUE`, where the key may have dots, as `columns.series` does, and the value is YAML."""
+    settings: dict[str, Any] = {}
+    for text in texts:
+        path, equals, value = text.partition("=")
+        *sections, key = path.split(".")
+        target = settings
+        for section in sections:
+            target = target.setdefault(section, {}) if isinstance(target, dict) else target
+        if not (equals and key and isinstance(target, dict)):
+            raise ConfigError(redact(f'--set takes KEY=VALUE, once for each key, not "{text}".'))
+        try:
+            target[key] = yaml.load(value, _Loader) if value.startswith(("[", "{")) else value
+        except (yaml.YAMLError, RecursionError):
+            raise ConfigError(f"The value of --set {path} is not valid YAML.") from None
+    return settings
+
+
+def merged(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with the changes on top, section by section."""
+    result = dict(given)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return result
 
 
 def _from_file(path: Path) -> dict[str, Any]:

@@ -252,6 +252,7 @@ class Csv(Section):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
+    sheet: str | None = None
 
     @field_validator("encoding")
     @classmethod

@@ -76,7 +76,7 @@ class Passes:
         seen = self.runner.fold("Scoring", source, [*columns, *screen.columns], begin)
         ledger.merge(seen.ledger)
         screen.check_totals(ledger)
-        if unchecked and (tally := self._repeated(seen.ids)).rows:
+        if unchecked and (tally := self.repeated(screen.ids, seen.ids)).rows:
             ledger.problems.add(repeated_id(screen.ids), tally)
         ledger.problems.refuse(ledger.read, source.origins.items())
         if ledger.read == ledger.excluded.total():
@@ -93,8 +93,9 @@ class Passes:
             return partial(IdRanges, ids[0])
         return partial(IdHashes, ids) if self.runner.in_process else Nothing
 
-    def _repeated(self, watch: IdRanges | IdHashes | Nothing) -> Tally:
-        ids, above = self.screen.ids, -1
+    def repeated(self, ids: Sequence[str], watch: IdRanges | IdHashes | Nothing | None = None) -> Tally:
+        """The rows that share their values in these columns with another. `watch` may have seen them all already."""
+        above = -1
         if isinstance(watch, IdRanges) and watch.distinct:
             return Tally()
         while self.source.rows:

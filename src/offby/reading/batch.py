@@ -41,7 +41,7 @@ class Origin:
     """Where a run of a batch's rows came from."""
 
     file: str
-    first_row: int
+    first_row: int | None  # None for matched rows
     rows: int
 
 

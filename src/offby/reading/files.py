@@ -16,15 +16,17 @@ class Fragment(Protocol):
     """Consecutive rows of a file. It can be pickled, and read by any thread or worker."""
 
     @property
-    def first_row(self) -> int: ...
+    def first_row(self) -> int | None:
+        """Counted from 0. None for matched rows, which have no place in any one of the user's files."""
+
     @property
     def rows(self) -> int: ...
     def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         """Batches of about `rows` rows. The `repetitive` columns are best left dictionary-encoded."""
 
 
-class File(Protocol):
-    """What an input format provides."""
+class Described(Protocol):
+    """What is known of an input's columns as soon as it is opened."""
 
     @property
     def label(self) -> str: ...
@@ -32,10 +34,17 @@ class File(Protocol):
     def names(self) -> list[str]: ...
     def type_of(self, column: str) -> pa.DataType: ...
     def time_columns(self) -> list[str]: ...
+    def index_columns(self) -> list[str]:
+        """Those that were a pandas frame's index. One without a name has pyarrow's: `__index_level_0__`."""
+
+
+class File(Described, Protocol):
+    """What an input format provides."""
+
     def fragments(self, columns: Sequence[str]) -> list[Fragment]: ...
 
 
-def find_column(file: File, wanted: str) -> str | None:
+def find_column(file: Described, wanted: str) -> str | None:
     """The file's own spelling of a column name, which may differ in letter case or surrounding spaces."""
     found = [name for name in file.names if name == wanted]
     found = found or [name for name in file.names if name.strip().casefold() == wanted.strip().casefold()]
@@ -59,3 +68,7 @@ def repeated(value: pa.Scalar, rows: int) -> pa.Array:
     if value.type != pa.string() or not value.is_valid:
         return pa.repeat(value, rows)
     return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.repeat(value, 1), safe=False)
+
+
+def index_name(name: object, level: int) -> str:
+    return f"__index_level_{level}__" if name is None else str(name)

@@ -26,8 +26,8 @@ class FrameFile:
     def _columns(self) -> list[tuple[str, Any]]:
         frame = self.frame
         if isinstance(frame, pd.DataFrame):
-            levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-            return [(str(n), c) for n, c in [*frame.items(), *((n, frame.index.get_level_values(n)) for n in levels)]]
+            levels = ((name, frame.index.get_level_values(level)) for name, level in self._index_levels.items())
+            return [(str(name), column) for name, column in [*frame.items(), *levels]]
         try:
             table = pa.table(
                 frame.collect() if hasattr(frame, "collect_schema") and hasattr(frame, "collect") else frame
@@ -38,6 +38,18 @@ class FrameFile:
         return list(zip(table.column_names, table.columns, strict=True))
 
     @cached_property
+    def _index_levels(self) -> dict[str, int]:
+        """By name, unless the index only counts the rows."""
+        index = self.frame.index if isinstance(self.frame, pd.DataFrame) else None
+        if index is None or (index.name is None and index.equals(pd.RangeIndex(len(index)))):
+            return {}
+        names = (files.index_name(name, level) for level, name in enumerate(index.names))
+        return {name: level for level, name in enumerate(names) if name not in self.frame.columns}
+
+    def index_columns(self) -> list[str]:
+        return list(self._index_levels)
+
+    @cached_property
     def names(self) -> list[str]:
         return [name for name, _ in self._columns]
 
@@ -45,7 +57,7 @@ class FrameFile:
         return self._column(column).type
 
     def time_columns(self) -> list[str]:
-        return [name for name, c in self._columns if _holds_times(c)]
+        return [name for name, c in self._columns if _holds_times(c) and not name.startswith("__index_level_")]
 
     def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         table = pa.table({name: self._column(name) for name in columns})

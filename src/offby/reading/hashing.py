@@ -15,8 +15,8 @@ _ZERO = ord("0")
 _NULL = 2**59 + 2**33 + 2**20  # stands in for a missing key
 
 
-def hash_rows(columns: Sequence[pa.Array | NDArray[np.float64]]) -> Hashes:
-    """One hash per row of Arrow keys (see `Batch.keys`) or float64 arrays."""
+def hash_rows(columns: Sequence[pa.Array | NDArray[Any]]) -> Hashes:
+    """One hash per row of Arrow keys (see `Batch.keys`) or of 64-bit NumPy arrays."""
     hashes = np.empty(len(columns[0]), np.uint64)
     for at, column in enumerate(columns):
         _stir(hashes, read_only(_words(column)).view(np.uint64), at > 0)

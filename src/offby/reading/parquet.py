@@ -24,8 +24,8 @@ pa.array(pd.array([], "period[D]"))
 
 
 class ParquetFile:
-    def __init__(self, place: Location, constants: Mapping[str, pa.Scalar], label: str | None = None) -> None:
-        self.place, self.label = place, label or str(place)
+    def __init__(self, place: Location, constants: Mapping[str, pa.Scalar]) -> None:
+        self.place, self.label = place, str(place)
         with reading(self.label, _ADVICE), _open(place) as opened:
             self.metadata, self.schema = opened.metadata, opened.schema_arrow
         stored = self.schema.names
@@ -33,17 +33,22 @@ class ParquetFile:
         # pandas stores an evenly spaced index as a formula, not as a column.
         indexes = json.loads((self.schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
         self.ranges = {
-            each["name"]: (each["start"], each["step"])
+            name: (each["start"], each["step"])
             for each in indexes
-            if isinstance(each, dict) and isinstance(each["name"], str) and each["name"] not in stored
+            if isinstance(each, dict) and (name := files.index_name(each["name"], 0)) not in stored
             if len(range(each["start"], each["stop"], each["step"])) == self.metadata.num_rows
+            if each["name"] is not None or (each["start"], each["step"]) != (0, 1)
         }
+        self._index = [*(each for each in indexes if isinstance(each, str) and each in stored), *self.ranges]
         self.names = [*stored, *self.constants, *self.ranges]
 
     def type_of(self, column: str) -> pa.DataType:
         if column in self.constants:
             return self.constants[column].type
         return pa.int64() if column in self.ranges else ordinary_type(self.schema.field(column).type)
+
+    def index_columns(self) -> list[str]:
+        return self._index
 
     def time_columns(self) -> list[str]:
         return [each.name for each in self.schema if is_time(ordinary_type(each.type))]

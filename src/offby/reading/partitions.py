@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
@@ -27,6 +28,14 @@ _YEAR = re.compile(r"(19[7-9]|20[0-9])[0-9]")
 def partitions_of(path: str) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in path.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in pairs}
+
+
+@lru_cache(maxsize=65536)
+def meaning(value: str | None) -> object:
+    """Equal for two spellings of one number or time."""
+    if value is None or _NUMBER.fullmatch(value):
+        return value and Decimal(value)
+    return _Times(TimeFormat()).place(value) or value
 
 
 class Window:

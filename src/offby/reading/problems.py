@@ -1,13 +1,16 @@
 """What is wrong with some rows: counted per file, with a few examples, and mergeable across workers."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from offby.errors import InputRefused
-from offby.metrics.expression import Truths
+from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch, join_keys
 from offby.reading.values import to_text
 from offby.words import listing
@@ -25,15 +28,11 @@ class Violation:
     shows_value: bool = False
 
 
-def not_a_number(column: str) -> Violation:
-    what = f'something other than one number in "{column}"'
-    return Violation(
-        "number",
-        column,
-        what,
-        "Write plain numbers, without a currency or unit, and nothing where there is no value.",
-        shows_value=True,
-    )
+def not_a_number(column: str, decimal_mark: str | None = None) -> Violation:
+    advice = "Write plain numbers, without a currency or unit, and nothing where there is no value."
+    if decimal_mark:
+        advice += f' The decimal mark is taken to be "{decimal_mark}"; `csv.decimal` (--decimal) sets it.'
+    return Violation("number", column, f'something other than one number in "{column}"', advice, shows_value=True)
 
 
 def not_a_time(column: str) -> Violation:
@@ -52,10 +51,17 @@ def repeated_id(columns: Sequence[str]) -> Violation:
     return Violation("id_unique", ", ".join(columns), f"an id ({listing(columns)}) that another row has too", advice)
 
 
+@dataclass(frozen=True, order=True)
+class Example:
+    file: str
+    position: tuple[Any, ...]  # its row or else its id, so that the same examples show however the work was split
+    words: str
+
+
 @dataclass
 class Tally:
     files: Counter[str] = field(default_factory=Counter)
-    examples: list[tuple[str, int, str]] = field(default_factory=list)  # file, row, words
+    examples: list[Example] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -63,7 +69,7 @@ class Tally:
 
     @property
     def shown(self) -> list[str]:
-        return list(dict.fromkeys(words for _, _, words in self.examples))
+        return list(dict.fromkeys(example.words for example in self.examples))
 
     def merge(self, other: "Tally") -> None:
         self.files.update(other.files)
@@ -77,17 +83,26 @@ class Problems:
     def __bool__(self) -> bool:
         return bool(self.found)
 
-    def note(self, violation: Violation, batch: Batch, wrong: Truths | None, id_columns: Sequence[str] = ()) -> None:
-        """Count the rows of the batch that are `wrong`."""
+    def note(
+        self,
+        violation: Violation,
+        batch: Batch,
+        wrong: Truths | None,
+        id_columns: Sequence[str] = (),
+        detail: Callable[[int], str] | None = None,
+    ) -> None:
+        """Count the rows of the batch that are `wrong`. `detail` gives more words on one of them."""
         if wrong is None or not wrong.any():
             return
-        start = 0
+        start, ids = 0, id_columns if violation.check != "id_present" else ()
         for origin in batch.origins:
-            rows = np.flatnonzero(wrong[start : start + origin.rows])
-            if len(rows):
-                numbers = (origin.first_row + rows[:EXAMPLES] + 1).tolist()
-                words = _examples(violation, batch.take(start + rows[:EXAMPLES]), numbers, id_columns)
-                examples = [(origin.file, *pair) for pair in zip(numbers, words, strict=True)]
+            if len(rows := start + np.flatnonzero(wrong[start : start + origin.rows])):
+                chosen = lowest_ids(batch, rows, ids, EXAMPLES) if origin.first_row is None else rows[:EXAMPLES]
+                examples = []
+                for row in chosen.tolist():
+                    number = None if origin.first_row is None else origin.first_row + row - start + 1
+                    example = _example(violation, batch.take(np.array([row])), origin.file, number, ids)
+                    examples.append(replace(example, words=f"{example.words}: {detail(row)}") if detail else example)
                 self.add(violation, Tally(Counter({origin.file: len(rows)}), examples))
             start += origin.rows
 
@@ -117,11 +132,17 @@ class Problems:
             raise InputRefused("\n".join(line for at, line in enumerate(lines) if line and last[line] == at))
 
 
-def _examples(violation: Violation, rows: Batch, numbers: list[int], id_columns: Sequence[str]) -> list[str]:
-    places = [f"row {number}" for number in numbers]
-    if id_columns and violation.check != "id_present":
-        places = [f"id {each[:60]}" for each in join_keys(map(rows.keys, id_columns)).to_pylist()]
-    if not violation.shows_value:
-        return places
-    values = to_text(rows.column(violation.column)).to_pylist()
-    return [f'"{str(value)[:40]}" at {place}' for value, place in zip(values, places, strict=True)]
+def lowest_ids(batch: Batch, rows: Ints, id_columns: Sequence[str], most: int) -> Ints:
+    """Those of the rows whose ids sort first."""
+    if not id_columns:
+        return rows[:most]
+    ids = pa.table({str(at): batch.keys(name).take(rows) for at, name in enumerate(id_columns)})
+    return rows[pc.select_k_unstable(ids, most, [(name, "ascending") for name in ids.column_names]).to_numpy()]
+
+
+def _example(violation: Violation, row: Batch, file: str, number: int | None, id_columns: Sequence[str]) -> Example:
+    keys = [row.keys(name) for name in id_columns]
+    words = f"id {join_keys(keys)[0].as_py()[:60]}" if any(not key.null_count for key in keys) else f"row {number}"
+    if violation.shows_value:
+        words = f'"{str(to_text(row.column(violation.column))[0].as_py())[:40]}" at {words}'
+    return Example(file, (number,) if number else tuple(key[0].as_py() for key in keys), words)

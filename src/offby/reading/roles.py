@@ -1,17 +1,68 @@
-"""Which column plays which part, where the settings leave that to convention."""
+"""Which column plays which part, where the settings leave that to convention. `init` guesses by the same rules."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from offby.config.settings import MAX_MODELS, Columns, Config
 from offby.errors import ConfigError, InputRefused
-from offby.reading.files import File, find_column
-from offby.reading.values import is_fractional
+from offby.reading.files import Described, find_column
+from offby.reading.values import is_fractional, is_number, is_time
 from offby.words import listing
 
 ACTUAL_NAMES = ("actual", "y_true")
 PREDICTION_NAMES = ("prediction", "y_pred")
 BACKTEST_KEYS = ("unique_id", "ds", "cutoff")
 HORIZON = "horizon"
+
+WEIGHT_NAME = r"(.*_)?(weights?|exposure)"
+_PREDICTION_NAME = re.compile(r"(?is)(.*[_ -])?(preds?|predictions?|predicted|forecast|yhat|y_hat)([_ -].*)?")
+
+# What forecasting libraries write beside a model's column: Nixtla's ETS-lo-80, NHITS-hi-80.0, NHITS-median,
+# NHITS_ql0.1 and TimeGPT-q-10, Prophet's yhat_lower, and the plainer pred_upper and forecast_q90.
+_BOUND = re.compile(
+    r"(?is)(?P<model>.+?)(?:-(?:lo|hi)-[\d.]+|[-_ ](?:lower|upper)(?:[-_ ](?:bound|[\d.]+))?|[-_]ql?-?(?P<level>[\d.]+)"
+    r"|-(?P<median>median))"
+)
+_PARAMETER = re.compile(r"(?s)(?P<model>.+)-(loc|scale|df|mu|log_mu|rho|total_count|logits|probs|(mu|std|lambda)-\d+)")
+_PROPHET_PARTS = {"trend", "cap", "floor", "additive_terms", "multiplicative_terms"}
+_NO_FORECAST = re.compile(
+    rf"(?i){WEIGHT_NAME}|(.*_)?(scale|id)|h|horizon|step|lead|fold|window|split"
+    r"|year|quarter|month|week|day|hour|weekday|dayofweek|index|level_\d|unnamed: \d+"
+)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    columns: Columns
+    explanation: str | None  # of any choice that the user should see
+
+
+@dataclass(frozen=True)
+class ModelGuess:
+    """Every numeric column that has no other role is in one of these."""
+
+    points: list[str] = field(default_factory=list)
+    medians: dict[str, str] = field(default_factory=dict)  # per model that has only quantiles, its median's column
+    bounds: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+    @property
+    def models(self) -> list[str]:
+        return [*self.points, *self.medians]
+
+    @property
+    def roles(self) -> dict[str, object]:
+        """As keys of `columns`."""
+        quantiles = {model: {0.5: column} for model, column in self.medians.items()}
+        return {role: names for role, names in (("predictions", self.points), ("quantiles", quantiles)) if names}
+
+    @property
+    def left_out(self) -> list[str]:
+        """In sentences."""
+        bounds = f"Left out as bounds or quantiles: {listing(self.bounds, len(self.bounds))}."
+        others = f"Not taken as models: {listing(self.others, len(self.others))}."
+        return [words for words, names in ((bounds, self.bounds), (others, self.others)) if names]
 
 
 def mentioned(config: Config) -> list[str]:
@@ -25,59 +76,93 @@ def mentioned(config: Config) -> list[str]:
     return [name for name in [*names, *amounts, *others, *config.large_errors.context] if isinstance(name, str)]
 
 
+def header_names(config: Config) -> set[str]:
+    """In lower case, the names that tell a header from the title rows above it."""
+    return {name.strip().casefold() for name in [*mentioned(config), *ACTUAL_NAMES, *PREDICTION_NAMES, *BACKTEST_KEYS]}
+
+
 def prediction_columns(columns: Columns) -> list[str]:
     quantiles = (name for levels in columns.quantiles.values() for name in levels.values())
     return list(dict.fromkeys([*columns.predictions, *quantiles]))
 
 
-def resolve(config: Config, predictions: File, outcomes: File | None, by_file: bool) -> tuple[Columns, str | None]:
-    """The columns with the conventions filled in, and a sentence on any choice that the user should see."""
-    given, choice = config.columns, None
+def resolve(config: Config, predictions: Described, outcomes: Described | None, by_file: bool) -> Resolved:
+    """The columns with the conventions filled in."""
     files = [file for file in (outcomes, predictions) if file]
-    found: dict[str, object] = {}
-    if not given.id and _is_backtest(config, files):
-        found, choice = _backtest(config, predictions)
-    if not given.actual and "actual" not in found:
-        found["actual"] = _one_of(ACTUAL_NAMES, files, "the outcomes", "--actual")
-    if not prediction_columns(given) and "predictions" not in found:
-        found["predictions"] = [_one_of(PREDICTION_NAMES, [predictions], "the predictions", "--prediction")]
-    columns = given.model_copy(update=found)
+    chosen = backtest(config, files) or Resolved(config.columns, None)
+    columns = chosen.columns
+    if not columns.actual:
+        columns = columns.model_copy(update={"actual": _one_of(ACTUAL_NAMES, files, "the outcomes", "--actual")})
+    if not prediction_columns(columns):
+        found = _one_of(PREDICTION_NAMES, [predictions], "the predictions", "--prediction")
+        columns = columns.model_copy(update={"predictions": [found]})
     _check(columns, config, by_file, outcomes is not None)
-    return columns, choice
+    return Resolved(columns, chosen.explanation)
 
 
-def _is_backtest(config: Config, files: Sequence[File]) -> bool:
-    needed = [*BACKTEST_KEYS[:2], config.columns.actual or "y"]
-    return all(any(find_column(file, name) for file in files) for name in needed)
+def backtest(config: Config, files: Sequence[Described]) -> Resolved | None:
+    """The roles in a frame of Nixtla's or Prophet's, or None for any other. The predictions are the last file."""
+    given, file = config.columns, files[-1]
 
+    def has(name: str) -> bool:
+        return any(find_column(each, name) for each in files)
 
-def _backtest(config: Config, file: File) -> tuple[dict[str, object], str]:
-    """Nixtla's frame: `unique_id`, `ds` and `cutoff` are the id, `y` the outcome and other floats the models."""
-    given, keys = config.columns, [name for name in BACKTEST_KEYS if find_column(file, name)]
-    found: dict[str, object] = {"id": keys, "actual": given.actual or "y"}
-    found |= {"series": given.series or "unique_id", "time": given.time or "ds"}
-    choice = f"Read as a backtest: the id is {listing(keys)}, the actual is {found['actual']}"
+    is_prophets = has("yhat") and not prediction_columns(given)
+    if given.id or not (has("ds") and has(given.actual or "y") and (has("unique_id") or is_prophets)):
+        return None
+    keys = [name for name in BACKTEST_KEYS if find_column(file, name)]
+    found: dict[str, object] = {"id": keys, "actual": given.actual or "y", "time": given.time or "ds"}
+    if has("unique_id"):
+        found["series"] = given.series or "unique_id"
+    elif given.series:
+        found["id"] = keys = [given.series, *keys]
+    words = f"Read as a backtest: the id is {listing(keys)}, the actual is {found['actual']}"
     if prediction_columns(given):
-        return found, f"{choice}."
-    used = {name.casefold() for name in [*keys, "y", *mentioned(config)]}
-    floats = [name for name in file.names if name.casefold() not in used and is_fractional(file.type_of(name))]
-    if not floats:
-        raise InputRefused(f"Refused {file.label}: it has no float column to take as a model. Set --prediction.")
-    bounds = [name for name in floats if _is_bound(name, floats)]
-    models = [name for name in floats if name not in bounds]
-    if len(models) > MAX_MODELS:
-        raise InputRefused(f"Refused {file.label}: {len(models)} float columns, and the limit is {MAX_MODELS} models.")
-    left_out = f" Interval bounds such as {bounds[0]} are left to `columns.quantiles`." if bounds else ""
-    return found | {"predictions": models}, f"{choice} and the models are {listing(models, 30)}.{left_out}"
+        return Resolved(given.model_copy(update=found), f"{words}.")
+    guess = guess_models(file, [*keys, "y", *mentioned(config)], is_backtest=True)
+    if not guess.models:
+        why = " ".join([f"Refused {file.label}: it has no numeric column to take as a model.", *guess.left_out])
+        raise InputRefused(f"{why} Name one with --prediction.")
+    if len(guess.models) > MAX_MODELS:
+        raise InputRefused(f"Refused {file.label}: {len(guess.models)} models, and the limit is {MAX_MODELS}.")
+    words = " ".join([f"{words} and the models are {listing(guess.models, 30)}.", *guess.left_out])
+    return Resolved(given.model_copy(update=found | guess.roles), words)
+
+
+def guess_models(file: Described, taken: Collection[str], is_backtest: bool) -> ModelGuess:
+    """In a backtest, every numeric column that is no bound. Elsewhere, those named so, or else those of fractions."""
+    used = {name.strip().casefold() for name in taken}
+    free = [
+        name for name in file.names if name.strip().casefold() not in used and not name.startswith("__index_level_")
+    ]
+    numeric = [name for name in free if is_number(file.type_of(name))]
+    bounds = [name for name in free if _is_bound(name, file.names)]
+    candidates = [name for name in numeric if name not in bounds and not _is_no_forecast(name, file.names)]
+    named = [n for n in free if _PREDICTION_NAME.fullmatch(n) and n not in bounds and not is_time(file.type_of(n))]
+    points = candidates if is_backtest else named or [n for n in candidates if is_fractional(file.type_of(n))]
+    medians = {
+        found["model"]: found.string
+        for found in map(_BOUND.fullmatch, bounds)
+        if found and (found["median"] or found["level"] in ("50", "50.0", "0.5", "0.50"))
+        if found["model"] not in file.names and (is_backtest or not points)
+    }
+    bounds = [name for name in bounds if name not in medians.values()]
+    others = [name for name in numeric if name not in (*points, *medians.values(), *bounds)]
+    return ModelGuess(points, medians, bounds, others)
 
 
 def _is_bound(name: str, names: list[str]) -> bool:
-    """Whether a column is a bound of another, as `ETS-lo-80` is of `ETS`."""
-    model, *rest = name.rsplit("-", 2)
-    return len(rest) == 2 and rest[0] in ("lo", "hi") and model in names
+    """Whether a column describes another's uncertainty."""
+    parameter = _PARAMETER.fullmatch(name)
+    return bool(_BOUND.fullmatch(name) or (parameter and parameter["model"] in names))
 
 
-def _one_of(names: Sequence[str], files: Sequence[File], what: str, option: str) -> str:
+def _is_no_forecast(name: str, names: list[str]) -> bool:
+    is_part_of_prophets = "yhat" in names and name != "yhat" and (name in _PROPHET_PARTS or f"{name}_lower" in names)
+    return is_part_of_prophets or bool(_NO_FORECAST.fullmatch(name))
+
+
+def _one_of(names: Sequence[str], files: Sequence[Described], what: str, option: str) -> str:
     found = [name for name in names if any(find_column(file, name) for file in files)]
     if len(found) == 1:
         return found[0]
@@ -94,6 +179,6 @@ def _check(columns: Columns, config: Config, by_file: bool, separate_outcomes: b
     if (columns.model or by_file) and len(columns.predictions) + len(columns.quantiles) != 1:
         raise ConfigError("Where a column or a file names the model, `columns.predictions` must be one column.")
     if (columns.model or by_file or separate_outcomes) and not columns.id:
-        raise ConfigError("Rows are matched on their id and never by position. Set `columns.id`.")
+        raise ConfigError("Rows are matched on their id and never by position. Set `columns.id` (--id).")
     if config.training and not (columns.series and columns.time):
         raise ConfigError("Scales from `training` need `columns.series` and `columns.time`.")

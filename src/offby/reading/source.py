@@ -8,9 +8,10 @@ from itertools import pairwise
 import pyarrow as pa
 
 from offby.errors import InputRefused
+from offby.parallel import ordered_map
 from offby.reading import files as file_module
 from offby.reading.batch import Batch, Layout, Origin
-from offby.reading.files import File, Fragment, find_column, renamed
+from offby.reading.files import Described, File, Fragment, find_column, renamed
 from offby.reading.values import (
     OFFSET_TIME,
     common_type,
@@ -36,42 +37,52 @@ class Needs:
     ids: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()  # many distinct values
     others: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # kept as they are typed, even where they look like numbers
 
     @property
     def all(self) -> list[str]:
-        return list(dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.ids, *self.keys, *self.others]))
+        return list(
+            dict.fromkeys([*self.numbers, *self.groups, *self.times, *self.ids, *self.keys, *self.others, *self.names])
+        )
 
     def only(self, columns: Collection[str]) -> "Needs":
         return Needs(*(tuple(name for name in names if name in columns) for names in vars(self).values()))
 
 
 @dataclass(frozen=True)
+class NamedFragment:
+    fragment: Fragment
+    file: str
+    names: Mapping[str, str]  # {a column's name in the settings: its name in this file}
+
+
+@dataclass(frozen=True)
 class Task:
     """One worker's next job: a fragment of a large file, or several small files."""
 
-    fragments: tuple[tuple[Fragment, str, Mapping[str, str]], ...]  # each with its file's label and column names
+    fragments: tuple[NamedFragment, ...]
     layout: Layout
     groups: tuple[str, ...]
 
     @property
     def rows(self) -> int:
-        return sum(fragment.rows for fragment, _, _ in self.fragments)
+        return sum(each.fragment.rows for each in self.fragments)
 
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         """Small files are joined, since much of the work costs the same for a batch of any size."""
         wanted = self.layout.stored(columns)
         size = file_module.BATCH_ROWS // (1 + len(wanted) // 16)  # so that many models take no more memory
         held, origins = list[pa.RecordBatch](), list[Origin]()
-        for fragment, label, spelled in self.fragments:
-            names, at = {name: spelled[name] for name in wanted}, fragment.first_row
+        for each in self.fragments:
+            names, row = {name: each.names[name] for name in wanted}, each.fragment.first_row
             repetitive = [names[name] for name in self.groups if name in names]
-            for data in fragment.read(list(dict.fromkeys(names.values())), repetitive, size):
+            for data in each.fragment.read(list(dict.fromkeys(names.values())), repetitive, size):
                 data = renamed(data, names)
                 if held and not data.schema.equals(held[0].schema):
                     yield self._joined(held, origins)
                 held.append(data)
-                origins.append(Origin(label, at, len(data)))
-                at += len(data)
+                origins.append(Origin(each.file, row, len(data)))
+                row = None if row is None else row + len(data)
                 if sum(map(len, held)) >= size // 2:
                     yield self._joined(held, origins)
         if held:
@@ -87,7 +98,7 @@ class Task:
 @dataclass(frozen=True)
 class Source:
     label: str
-    fragments: tuple[tuple[Fragment, str, Mapping[str, str]], ...]
+    fragments: tuple[NamedFragment, ...]
     layout: Layout
     needs: Needs
     stored_types: Mapping[str, Collection[pa.DataType]]  # per column, the types that its files give it
@@ -99,36 +110,36 @@ class Source:
     @classmethod
     def of(cls, label: str, files: Sequence[File], needs: Needs) -> "Source":
         """Check that every file has the needed columns, and settle what they have in common."""
-        names = _spelled(files, needs.all)
-        found = [(s, own, s.fragments(list(dict.fromkeys(own.values())))) for s, own in zip(files, names, strict=True)]
-        filled = [each for each in found if each[2]] or found  # an empty part's types say nothing
-        kinds = {name: {s.type_of(own[name]): s.label for s, own, _ in filled} for name in needs.all}
+        fragments, with_rows, opened = [], [], list(zip(files, spelled_names(files, needs.all), strict=True))
+        for file, names in opened:
+            if found := file.fragments(list(dict.fromkeys(names.values()))):
+                fragments += [NamedFragment(fragment, file.label, names) for fragment in found]
+                with_rows.append((file, names))
+        typed = with_rows or opened  # an empty part's types say nothing
+        kinds = {name: {file.type_of(names[name]): file.label for file, names in typed} for name in needs.all}
         _check_types(kinds, needs)
+        numeric = (name for name in kinds if {is_number(kind) for kind in kinds[name] if kind != pa.null()} == {True})
         source = cls(
             label,
-            tuple((fragment, file.label, own) for file, own, fragments in found for fragment in fragments),
+            tuple(fragments),
             Layout({name: common_type(each) for name, each in kinds.items()}),
             needs,
-            kinds,
-            frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
-            frozenset(
-                name
-                for name, each in kinds.items()
-                if {is_number(kind) for kind in each if kind != pa.null()} == {True}
-            ),
+            stored_types=kinds,
+            fractional=frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
+            numeric=frozenset(numeric),
         )
         ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
         return replace(source, orders={name: _order(source, name) for name in ordered})
 
     @property
     def rows(self) -> int:
-        return sum(fragment.rows for fragment, _, _ in self.fragments)
+        return sum(each.fragment.rows for each in self.fragments)
 
     def tasks(self) -> list[Task]:
         tasks, held, rows = [], [], 0
         for at, each in enumerate(self.fragments, 1):
             held.append(each)
-            rows += each[0].rows
+            rows += each.fragment.rows
             if rows >= file_module.BATCH_ROWS or at == len(self.fragments):
                 tasks.append(Task(tuple(held), self.layout, self.needs.groups))
                 held, rows = [], 0
@@ -139,32 +150,38 @@ class Source:
         return (batch for task in self.tasks() for batch in task.batches(columns))
 
 
-def distinct_labels(source: Source, column: str, most: int) -> list[str]:
+def distinct_labels(source: Source, column: str, most: int, threads: int) -> list[str]:
     """A column's values as text, read until there are more than `most`."""
+
+    def of_task(task: Task) -> set[str]:
+        columns = (batch.column(column) for batch in task.batches([column]))
+        return {label for each in columns for label in to_text(used(*encode(each))).drop_null()[: most + 1].to_pylist()}
+
     labels: set[str] = set()
-    for batch in source.batches([column]):
-        labels.update(to_text(used(*encode(batch.column(column)))).drop_null().to_pylist())
+    for found in ordered_map(of_task, source.tasks(), threads):
+        labels |= found
         if len(labels) > most:
             break
     return sorted(labels)
 
 
-def _spelled(files: Sequence[File], columns: list[str]) -> list[dict[str, str]]:
-    time_formats, lacking = list[dict[str, str]](), dict[str, list[File]]()
+def spelled_names(files: Sequence[Described], columns: list[str]) -> list[dict[str, str]]:
+    """Per file, its own spelling of each column's name. Refuses the files that lack one."""
+    spellings, lacking = list[dict[str, str]](), dict[str, list[Described]]()
     for at, file in enumerate(files):
         if at and file.names == files[at - 1].names:
-            time_formats.append(time_formats[-1])
+            spellings.append(spellings[-1])
         else:
-            time_formats.append({name: own for name in columns if (own := find_column(file, name)) is not None})
+            spellings.append({name: own for name in columns if (own := find_column(file, name)) is not None})
         for name in columns:
-            if name not in time_formats[-1]:
+            if name not in spellings[-1]:
                 lacking.setdefault(name, []).append(file)
     if lacking:
         raise no_columns(lacking)
-    return time_formats
+    return spellings
 
 
-def no_columns(lacking: Mapping[str, Sequence[File]]) -> InputRefused:
+def no_columns(lacking: Mapping[str, Sequence[Described]]) -> InputRefused:
     """One line per column, which names the files that lack it. The same advice comes once."""
     lines, said = [], set()
     for name, files in lacking.items():
@@ -208,8 +225,8 @@ def _zone(kind: pa.DataType) -> str:
 def _order(source: Source, column: str) -> list[str]:
     """One order that agrees with the category order of every file, or none if they contradict each other."""
     orders = set()
-    for fragment, _, own in source.fragments:
-        for data in fragment.read([own[column]], [], file_module.BATCH_ROWS):
+    for each in source.fragments:
+        for data in each.fragment.read([each.names[column]], [], file_module.BATCH_ROWS):
             if getattr(data.column(0).type, "ordered", False):
                 orders.add(tuple(to_text(data.column(0).dictionary).drop_null().to_pylist()))
             break

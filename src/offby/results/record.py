@@ -13,7 +13,8 @@ from offby.analysis.measuring import Measurement
 from offby.analysis.study import Study
 from offby.config import code
 from offby.config.settings import Config
-from offby.reading.inputs import Dataset, Input
+from offby.reading.dataset import Dataset
+from offby.reading.inputs import Input
 from offby.results.history import History
 from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed
@@ -40,7 +41,7 @@ def run_name(config: Config, otherwise: str = "frame") -> str:
         return config.name
     path = PurePosixPath(redact(given[0]) if given else otherwise)
     plain = next((part for part in reversed(path.parts) if not re.search(r"[*?]", part)), "")
-    stem = re.sub(r"(?i)(\.(parquet|pq|parq|csv|tsv|txt|gz|bz2|zst|snappy))+$", "", plain)
+    stem = re.sub(r"(?i)(\.(parquet|pq|parq|csv|tsv|txt|xlsx|gz|bz2|zst|snappy))+$", "", plain)
     return re.sub(r"[^\w .=+-]", "_", stem).lstrip("_. =+-")[:100] or "predictions"
 
 
@@ -63,11 +64,10 @@ def run_key(config: Config, inputs: list[Input]) -> str | None:
 
 
 def rows(dataset: Dataset, ledger: Ledger) -> dict[str, Any]:
-    excluded = dict(sorted(ledger.excluded.items())) | (
-        {"unmatched_outcome": dataset.unpredicted} if dataset.unpredicted else {}
-    )
+    unpredicted = dataset.matched.unpredicted if dataset.matched else 0
+    excluded = dict(sorted(ledger.excluded.items())) | ({"unmatched_outcome": unpredicted} if unpredicted else {})
     return {
-        "read": ledger.read + dataset.unpredicted,
+        "read": ledger.read + unpredicted,
         "scored": ledger.read - ledger.excluded.total(),
         "excluded": excluded,
     }

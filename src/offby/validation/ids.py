@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from offby.reading.batch import Batch, join_keys
 from offby.reading.hashing import Hashes, hash_rows
-from offby.reading.problems import EXAMPLES, Tally
+from offby.reading.problems import EXAMPLES, Example, Tally
 from offby.reading.values import truths
 from offby.storage import writing
 
@@ -168,7 +168,7 @@ class Suspects:
         twice = sorted(exact for exact, (_, tally) in self.found.items() if tally.rows > 1)
         for exact in twice:
             total.files.update(self.found[exact][1].files)
-        total.examples = [("", at, f"id {self.found[exact][0][:60]}") for at, exact in enumerate(twice[:EXAMPLES])]
+        total.examples = [Example("", exact, f"id {self.found[exact][0][:60]}") for exact in twice[:EXAMPLES]]
         if twice and not repeats.complete:
             total.files[min(total.files)] += max(repeats.rows - total.rows, 0)
         return total

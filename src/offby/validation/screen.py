@@ -24,7 +24,10 @@ from offby.reading.values import encode, is_fractional, to_text, truths
 from offby.words import listing
 
 NO_OUTCOME, NO_PREDICTION = "no_outcome", "no_prediction"
-_DROP = "Fix the file, or set `missing_predictions: drop` to score every model on the rows that all of them cover."
+_DROP = (
+    "Fix the file, or set `missing_predictions: drop` (--missing-predictions drop) to score every model on the rows "
+    "that all of them cover."
+)
 
 
 def failures(schema: Any, frame: pd.DataFrame) -> list[SchemaError]:
@@ -45,6 +48,7 @@ class Ledger:
     excluded: Counter[str] = field(default_factory=Counter)  # rows, by reason
     problems: Problems = field(default_factory=Problems)  # these refuse the input
     notices: Problems = field(default_factory=Problems)  # these do not
+    schema_in_batches: bool = False  # whether the user's own schema saw one batch at a time
 
     def merge(self, other: "Ledger") -> None:
         self.read += other.read

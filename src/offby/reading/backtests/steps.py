@@ -1,0 +1,162 @@
+"""What one step of a series is: an hour, a day, a business day or a month."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from offby.metrics.expression import Ints, Truths
+from offby.reading.batch import Batch
+from offby.reading.values import truths
+
+MINUTE = 60_000_000  # all times here are in microseconds
+HOUR, DAY, WEEK = 60 * MINUTE, 1440 * MINUTE, 7 * 1440 * MINUTE
+MONTH = 30 * DAY + 37_746_000_000  # on average
+
+_MONTH_SLACK = 4 * DAY  # months differ in length, and a month's first business day moves
+_WEEKS_TO_TELL = 3  # before a weekday that never occurs counts as closed
+_STEP_DIGITS = 1_000_000  # step numbers may be fractions, such as 2024.25
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Times on the wall clock and as instants. Step numbers stand for both."""
+
+    wall: Ints
+    instant: Ints
+
+    def __getitem__(self, rows: Ints | Truths | slice) -> "Moments":
+        return Moments(self.wall[rows], self.instant[rows])
+
+
+@dataclass(frozen=True)
+class Read:
+    moments: Moments  # zero where there is no time
+    known: Truths
+
+
+def read_moments(batch: Batch, column: str, numeric: bool) -> Read:
+    if numeric:
+        values = batch.numbers(column)
+        known = np.isfinite(values)
+        scale = np.where(np.abs(values) < 2.0**62 / _STEP_DIGITS, _STEP_DIGITS, 1)  # nanoseconds need no more digits
+        steps = np.round(np.where(known, values, 0) * scale).astype(np.int64)
+        return Read(Moments(steps, steps), known)
+    times = batch.times(column)
+    wall, instant = (each.cast(pa.int64()).fill_null(0).to_numpy() for each in (times.wall_clock, times.instants))
+    return Read(Moments(wall, instant), truths(times.local.is_valid()))
+
+
+def step_numbers(moments: Moments) -> Ints:
+    return moments.wall // _STEP_DIGITS
+
+
+class Calendar(Protocol):
+    """A way to number times, so that the steps of some kind of series are equally far apart."""
+
+    @property
+    def unit(self) -> int:
+        """About how long it is from one position to the next."""
+
+    def positions(self, moments: Moments) -> Ints: ...
+
+
+@dataclass(frozen=True)
+class Elapsed:
+    unit: int = 1
+
+    def positions(self, moments: Moments) -> Ints:
+        return moments.instant
+
+
+@dataclass(frozen=True)
+class WallClock:
+    """Here a day has 24 hours even when the clocks change."""
+
+    unit: int = 1
+
+    def positions(self, moments: Moments) -> Ints:
+        return moments.wall
+
+
+@dataclass(frozen=True)
+class Months:
+    unit: int = MONTH
+
+    def positions(self, moments: Moments) -> Ints:
+        return moments.wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
+
+
+@dataclass(frozen=True)
+class OpeningHours:
+    """Only some days of the week count, and on each of them only some times."""
+
+    weekdays: tuple[bool, ...]  # from Monday
+    times_of_day: tuple[int, ...]
+    unit: int
+
+    def positions(self, moments: Moments) -> Ints:
+        days, time_of_day = np.divmod(moments.wall, DAY)
+        open_days = np.busday_count("0001-01-01", days.astype("datetime64[D]"), self.weekdays)
+        return open_days * len(self.times_of_day) + np.searchsorted(self.times_of_day, time_of_day)
+
+
+def calendars(distinct_wall_times: Ints | None) -> list[Calendar]:
+    """Those that could fit, the plainest first. None stands for too many times to tell opening hours."""
+    plain: list[Calendar] = [Months(), Elapsed(), WallClock()]
+    if distinct_wall_times is None or not len(distinct_wall_times):
+        return plain
+    days, times = (np.unique(each) for each in np.divmod(distinct_wall_times, DAY))
+    spacings = np.unique(np.diff(times))
+    if len(spacings) > 1 or 2 * len(distinct_wall_times) < len(days) * len(times):
+        return plain
+    seen = np.bincount((days + 3) % 7, minlength=7) > 0  # day 0 was a Thursday
+    if not seen[5:].any():
+        seen[:5] = True
+    elif seen.sum() < 5 or days[-1] - days[0] < 7 * _WEEKS_TO_TELL:
+        seen[:] = True
+    return [
+        *plain,
+        OpeningHours(tuple(seen.tolist()), tuple(times.tolist()), int(spacings[0]) if len(spacings) else DAY),
+    ]
+
+
+@dataclass(frozen=True)
+class Step:
+    calendar: Calendar
+    size: int  # in the calendar's positions
+    regularity: float  # the share of neighbouring times that are one step apart
+
+    @property
+    def duration(self) -> int:
+        return self.size * self.calendar.unit
+
+
+class Gaps:
+    """How far apart neighbouring times lie, in each of several calendars."""
+
+    def __init__(self, candidates: Sequence[Calendar]) -> None:
+        self._counts = {calendar: Counter[int]() for calendar in candidates}
+
+    def add(self, earlier: Moments, later: Moments) -> None:
+        for calendar, counts in list(self._counts.items()):
+            gaps = calendar.positions(later) - calendar.positions(earlier)
+            off = isinstance(calendar, Months) and np.abs(later.wall - earlier.wall - gaps * MONTH) >= _MONTH_SLACK
+            if (gaps <= 0).any() or np.any(off):
+                del self._counts[calendar]
+            else:
+                distinct, rows = np.unique(gaps, return_counts=True)
+                counts.update(dict(zip(distinct.tolist(), rows.tolist(), strict=True)))
+
+    def step(self) -> Step | None:
+        """The longest that divides every gap, in the calendar where most gaps are one step. None without any gap."""
+        steps = [
+            Step(calendar, size := math.gcd(*counts), counts[size] / counts.total())
+            for calendar, counts in self._counts.items()
+            if counts
+        ]
+        return max(steps, key=lambda step: step.regularity, default=None)

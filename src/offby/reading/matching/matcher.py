@@ -1,0 +1,120 @@
+"""The three layouts as one problem: rows from several sides, at most one per side and id.
+
+Every side's rows are shuffled by a hash of their id. Each partition is then joined on its own, and staged.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from offby.errors import InputRefused
+from offby.parallel import ordered_map
+from offby.reading.matching.feeds import Feed, Normaliser, Sides, id_hashes
+from offby.reading.matching.join import Joined, Joiner
+from offby.reading.matching.overlap import Overlap
+from offby.reading.problems import Problems
+from offby.reading.shuffle import Partition, Shuffle
+from offby.reading.source import Needs, Source, Task
+from offby.reading.staging import Scratch, StagedFile
+from offby.words import listing
+
+
+@dataclass(frozen=True)
+class Matched:
+    source: Source  # the wide rows, one for each id that some model predicted
+    unpredicted: int  # outcomes that none did
+    unpredicted_in_window: int
+    poor_overlaps: list[Overlap]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What is left of one partition: the file of its wide rows, and the account of them."""
+
+    file: StagedFile | None
+    joined: Joined
+
+
+@dataclass(frozen=True)
+class Matcher:
+    feeds: Sequence[Feed]  # the outcomes last
+    sides: Sides
+    needs: Needs  # of the wide rows
+    scratch: Scratch
+    threads: int
+
+    @property
+    def label(self) -> str:
+        return listing(dict.fromkeys(feed.source.label for feed in self.feeds), 3)
+
+    def match(self, ids_as_numbers: bool = True) -> Matched:
+        normaliser = Normaliser(self.feeds, self.sides, self.needs, ids_as_numbers)
+        joiner = Joiner(normaliser, self.label)
+        files, total = [], Joined()
+        for outcome in ordered_map(partial(self._join, joiner), self._partitions(normaliser), self.threads):
+            files += [outcome.file] if outcome.file else []
+            total.merge(outcome.joined)
+        if total.has_repeats and normaliser.respelled_an_id:  # 1.1 and 1.10 in one file are codes after all
+            return self.match(ids_as_numbers=False)
+        total.problems.refuse(self._rows)
+        if not total.predicted:
+            raise InputRefused(f"Refused {self.label}: there are no rows with a prediction.")
+        poor = [overlap for overlap in total.overlaps.values() if overlap.is_poor]
+        if disjoint := [overlap for overlap in poor if not overlap.both]:
+            raise InputRefused(f"Refused {self.label}: {disjoint[0].describe(self.needs.ids)}")
+        return Matched(self._source(files, normaliser), total.unpredicted, total.unpredicted_in_window, poor)
+
+    @property
+    def _rows(self) -> int:
+        return sum(feed.source.rows for feed in self.feeds)
+
+    def _partitions(self, normaliser: Normaliser) -> Iterator[Partition]:
+        found: list[Problems] = []
+
+        def rows(feed: Feed, task: Task) -> Iterator[pa.RecordBatch]:
+            found.append(problems := Problems())
+            return (normaliser.rows(feed, batch, problems) for batch in task.batches(feed.source.needs.all))
+
+        size = sum(feed.source.rows * normaliser.row_bytes(feed) for feed in self.feeds)
+        shuffle = Shuffle(self.scratch, partial(id_hashes, len(self.needs.ids)), size, self.threads)
+        for number, feed in enumerate(self.feeds):
+            shuffle.add(number, (rows(feed, task) for task in feed.source.tasks()))
+        problems = Problems()
+        for each in found:
+            problems.merge(each)
+        problems.refuse(self._rows)
+        return shuffle.partitions()
+
+    def _join(self, joiner: Joiner, partition: Partition) -> _Outcome:
+        wide, joined = joiner.join(partition)
+        partition.remove()
+        return _Outcome(None if wide is None else self.scratch.stage(wide, self.label, None), joined)
+
+    def _source(self, files: list[StagedFile], normaliser: Normaliser) -> Source:
+        coded = pa.dictionary(pa.int32(), pa.string())
+        for name, vocabulary in normaliser.vocabularies.items():
+            decode = partial(_with_labels, vocabulary.labels.fill_null(""))  # no code points at a null
+            files = [file.converted(name, coded, decode) for file in files]
+        sources = [feed.source for feed in self.feeds]
+        source = Source.of(self.label, files, self.needs)
+        numeric = {n for n in self.needs.all if all(n in s.numeric for s in sources if n in s.layout.types)}
+        return replace(
+            source,
+            fractional=frozenset().union(*(each.fractional for each in sources)),
+            numeric=source.numeric | numeric,
+            orders={name: order for each in sources for name, order in each.orders.items()},
+            origins=self._origins(),
+        )
+
+    def _origins(self) -> Mapping[str, str]:
+        origins = {name: feed.source.label for feed in self.feeds for name in feed.source.layout.types}
+        for side, names in enumerate(self.sides.values()):
+            label = next(feed.source.label for feed in self.feeds if feed.side == side or feed.model_column)
+            origins |= dict.fromkeys(names.values(), label)
+        return origins
+
+
+def _with_labels(labels: pa.Array, codes: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(codes, labels, safe=False)

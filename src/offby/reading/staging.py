@@ -1,0 +1,83 @@
+"""Rows that were parsed or matched once, kept in the temporary folder as Arrow files for the passes to read."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+
+import pyarrow as pa
+
+from offby.reading.files import Fragment
+from offby.reading.values import is_time
+
+MAX_THREADS = 6  # for parsing and matching, where each holds up to 200 MB
+
+Conversion = Callable[[pa.Array], pa.Array]
+
+
+class Scratch:
+    """The temporary folder. It is made on first use, and removed by `cleanup`."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup, self._lock, self._numbers = cleanup, threading.Lock(), count()
+        self._folder: Path | None = None
+
+    @property
+    def used(self) -> bool:
+        return self._folder is not None
+
+    def new_path(self) -> str:
+        with self._lock:
+            if self._folder is None:
+                self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offby-")))
+            return str(self._folder / f"{next(self._numbers)}.arrow")
+
+    def stage(self, batch: pa.RecordBatch, label: str, first_row: int | None) -> "StagedFile":
+        path = self.new_path()
+        with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return StagedFile(path, label, batch.schema, first_row, len(batch))
+
+
+@dataclass(frozen=True)
+class StagedFile:
+    """A file that is its own only fragment."""
+
+    path: str
+    label: str  # of the user's file
+    schema: pa.Schema
+    first_row: int | None
+    rows: int
+    conversions: Mapping[str, Conversion] = field(default_factory=dict)
+
+    def converted(self, column: str, kind: pa.DataType, conversion: Conversion) -> "StagedFile":
+        """With a step on reading, for what could be settled only after all rows were staged."""
+        schema = self.schema.set(self.schema.get_field_index(column), pa.field(column, kind))
+        return replace(self, schema=schema, conversions={**self.conversions, column: conversion})
+
+    @property
+    def names(self) -> list[str]:
+        return self.schema.names
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self.schema.field(column).type
+
+    def index_columns(self) -> list[str]:
+        return []
+
+    def time_columns(self) -> list[str]:
+        return [each.name for each in self.schema if is_time(each.type)]
+
+    def fragments(self, columns: Sequence[str]) -> list[Fragment]:
+        return [self] if self.rows else []
+
+    def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        with pa.memory_map(self.path) as mapped:  # the mapping itself lasts as long as a batch refers to it
+            whole = pa.ipc.open_file(mapped).get_batch(0)
+        for start in range(0, self.rows, rows):
+            part = whole.slice(start, rows)
+            arrays = [self.conversions[n](part[n]) if n in self.conversions else part[n] for n in columns]
+            yield pa.record_batch(arrays, list(columns))

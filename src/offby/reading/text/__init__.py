@@ -1,0 +1,1 @@
+"""Tables whose cells are text, as people save them: CSV files and worksheets."""
