@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import offby
 from helpers import assert_same_tables, row, sample, value, with_errors, write
-from offby.engine import vectors
+from offby.compiled import vectors
 from offby.engine.program import Machine, Wanted
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
@@ -77,8 +77,8 @@ def test_tied_large_errors_rank_by_id_and_then_by_content(id_column, small_batch
 def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
     """A file in the place of __pycache__ stops root too, which permissions would not."""
     package = shutil.copytree(Path(offby.__file__).parent, "site/offby", ignore=shutil.ignore_patterns("__pycache__"))
-    Path(package, "reading/__pycache__").touch()
-    code = "import numpy, offby.reading.index as m; m.Index().slots(numpy.arange(3)); "
+    Path(package, "compiled/__pycache__").touch()
+    code = "import numpy, offby.compiled.index as m; m.Index().slots(numpy.arange(3)); "
     code += "print(len(m._look_up.stats.cache_hits))"
     environment = os.environ | {"PYTHONPATH": "site", "XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
     hits = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]

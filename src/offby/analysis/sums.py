@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from offby.engine import kernel, vectors
+from offby.compiled import vectors
+from offby.engine import kernel
 from offby.engine.job import Summary
 from offby.engine.keys import Key
 from offby.engine.program import weighted_parts

@@ -12,9 +12,9 @@ import numpy as np
 from numpy import uint64
 
 from offby.compiled import compiled, hot, read_only
-from offby.engine.vectors import prefetch
+from offby.compiled.index import Index, find
+from offby.compiled.vectors import prefetch
 from offby.metrics.expression import Floats, Ints
-from offby.reading.index import Index, find
 
 EXACT_ROWS = 1_000_000
 _DROPPED_BITS, _PAGE_BITS, _BUCKET_BITS = 45, 15, 4  # a float's 64: those ignored, its page, its bucket in the page

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from offby.compiled import hot
-from offby.engine import vectors
-from offby.engine.vectors import FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, TILE, WEIGHT, floats
+from offby.compiled import hot, vectors
+from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, TILE, WEIGHT, floats
 
 _VECTOR_BYTES = 8 * LANES
 _AHEAD = 6  # rows; their cells are fetched into the cache in advance

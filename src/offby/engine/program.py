@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from offby.compiled.vectors import LANES, MAXIMA, OPCODES, SHIFT, TILE, WEIGHT
 from offby.engine import kernel
-from offby.engine.vectors import LANES, MAXIMA, OPCODES, SHIFT, TILE, WEIGHT
 from offby.metrics.expression import ONE, ZERO, Floats, Ints, Node, additive_parts, apply
 from offby.reading.batch import Batch
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from offby.compiled import hot, read_only
+from offby.compiled.index import Index
 from offby.engine import kernel
 from offby.engine.keys import Blocks, Key, Values
 from offby.engine.program import Program, aligned_zeros
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
 from offby.reading.batch import Batch
-from offby.reading.index import Index
 from offby.reading.values import Vocabulary
 from offby.words import listing
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.compiled.index import Index
 from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch, Layout, Origin, join_keys
-from offby.reading.index import Index
 from offby.reading.matching.agreement import reconcile
 from offby.reading.matching.feeds import IN_WINDOW, SIDE, Normaliser, comparable, own, shared
 from offby.reading.matching.overlap import FEW, Overlap

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from offby.compiled import hot, read_only
-from offby.metrics.expression import Ints
+
+Ints = NDArray[Any]
 
 
 class Index:
