@@ -1,6 +1,6 @@
 """Time offby against hand-written queries, as whole processes taken in turn: run.py [CASE ...].
 
-Each case first checks that the results agree, then reports the median of each side's time and its peak memory.
+A case of the job first checks that the results agree. Each reports the median of each side's time and its peak memory.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from functools import partial
 from pathlib import Path
 
 import yaml
+
+import shapes
 
 HERE = Path(__file__).parent
 OFFBY = [sys.executable, "-m", "offby"]
@@ -77,7 +79,7 @@ def race(name, commands, repeats, check=None):
         seconds, peak = statistics.median(r[side][0] for r in rounds), max(r[side][1] for r in rounds)
         ratio = statistics.median(r[side][0] / r[first][0] for r in rounds)
         print(
-            f"{name:15} {side:14} {seconds:6.2f} s {peak:7,.0f} MB"
+            f"{name:20} {side:14} {seconds:6.2f} s {peak:7,.0f} MB"
             + f"  {ratio:.2f}x {first}'s time" * (side != first),
             flush=True,
         )
@@ -125,6 +127,17 @@ def against_peers(name, options, scratch):
     race(name, commands, options.repeats, partial(timed, check))
 
 
+def production(shape, options, scratch):
+    """Default metrics, a time column and the report. `tests/` holds these layouts to the results of a wide file."""
+    data = options.data / "shapes"
+    if not data.exists():
+        subprocess.run([sys.executable, HERE / "shapes.py", "make", draft := data.with_suffix(".draft")], check=True)
+        draft.rename(data)
+    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{shape}.yaml", "--out", scratch]}
+    commands |= {peer: [sys.executable, HERE / "shapes.py", peer, shape, data] for peer in PLAIN}
+    race(f"shape-{shape}", commands, options.repeats)
+
+
 def startup(options, scratch):
     flights = ["-c", HERE.parent / "configs/flights.yaml", "--out", scratch]
     commands = {"import": [sys.executable, "-c", "import pandas, pandera.pandas"], "--help": [*OFFBY, "--help"]}
@@ -155,6 +168,7 @@ def small_frame(options, scratch):
 
 def main():
     jobs = {name: partial(against_peers, name) for name in CASES} | {
+        **{f"shape-{shape}": partial(production, shape) for shape in shapes.SHAPES},
         "startup": startup,
         "history": history,
         "small-frame": small_frame,

@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offby.compiled import hot, read_only
+from offby.compiled.vectors import prefetch
 
 Ints = NDArray[Any]
+
+_AHEAD = 16  # keys; their places in the table are fetched into the cache in advance
 
 
 class Index:
@@ -43,10 +46,15 @@ class Index:
 
 
 @hot
+def _home(key: Any, table: Any) -> Any:
+    return ((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32)
+
+
+@hot
 def find(key: Any, table: Any, keys: Any, size: Any) -> int:
     """The key's slot, which is added if it is new, or -1 if there is no room."""
     mask = np.uint64(len(table) - 1)
-    at = ((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32)
+    at = _home(key, table)
     while table[at] >= 0:
         if keys[np.uint64(table[at])] == key:
             return table[at]
@@ -61,6 +69,7 @@ def find(key: Any, table: Any, keys: Any, size: Any) -> int:
 @hot
 def _look_up(wanted: Any, slots: Any, start: int, table: Any, keys: Any, size: Any) -> int:
     for i in range(start, len(wanted)):
+        prefetch(table.ctypes.data + np.uint64(4) * _home(wanted[min(i + _AHEAD, len(wanted) - 1)], table))
         slots[i] = find(wanted[i], table, keys, size)
         if slots[i] < 0:
             return i

@@ -84,3 +84,23 @@ def _hash_text(bounds: Any, text: Any) -> Any:
             at += np.uint64(8)
         hashes[i] = h
     return hashes
+
+
+def by_partition(hashes: Hashes, shift: int, count: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """The rows in order of their partition, which 16 bits from `shift` on choose, and where each partition starts."""
+    order, starts = np.empty(len(hashes), np.int32), np.zeros(count + 2, np.int64)
+    _counting_sort(read_only(hashes), shift, order, starts)
+    return order, starts[:-1]
+
+
+@hot
+def _counting_sort(hashes: Any, shift: int, order: Any, starts: Any) -> None:
+    count = np.uint64(len(starts) - 2)
+    for value in hashes:
+        starts[((value >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(2)] += 1
+    for at in range(2, len(starts)):
+        starts[at] += starts[at - 1]
+    for row in range(len(hashes)):
+        place = ((hashes[row] >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(1)
+        order[np.uint64(starts[place])] = row
+        starts[place] += 1

@@ -12,11 +12,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offby.parallel import ordered_map
-from offby.reading.hashing import Hashes
+from offby.reading.hashing import Hashes, by_partition
 from offby.reading.staging import Scratch
 
 PARTITION_BYTES = 16 << 20  # the aim; one of over three times that is split again
@@ -100,11 +100,8 @@ class Shuffle:
         if count == 1:
             yield 0, batch
             return
-        bits = self._key(batch).view(np.uint16)[self._depth :: 64 // _BITS]
-        numbers = (np.multiply(bits, count, dtype=np.uint32) >> _BITS).astype(np.uint8)
-        order = np.argsort(numbers, kind="stable")
-        bounds = np.searchsorted(numbers.take(order), np.arange(count + 1, dtype=np.uint8))
-        ordered = batch.take(order)
+        order, bounds = by_partition(self._key(batch), _BITS * self._depth, count)
+        ordered = pc.take(batch, order, boundscheck=False)
         for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
             if stop > start:
                 yield number, ordered.slice(start, stop - start)

@@ -19,6 +19,7 @@ from offby.reading.values import (
     is_time,
     to_text,
     truths,
+    try_cast,
 )
 
 WALL_CLOCK, INSTANT = pa.timestamp("us"), pa.timestamp("us", "UTC")
@@ -116,15 +117,10 @@ def to_times(array: pa.Array, time_format: TimeFormat) -> Times:
 
 def iso_times(text: pa.Array) -> Times | None:
     """The quick way, if every value is ISO 8601, and either all have an offset or none has."""
-    try:
-        return Times(text.cast(WALL_CLOCK))
-    except pa.ArrowInvalid:
-        pass
-    try:
-        instants = text.cast(INSTANT)
-    except pa.ArrowInvalid:
-        return None
-    return _with_offsets_of(text, instants.cast(WALL_CLOCK))
+    if (local := try_cast(text, WALL_CLOCK)) is not None:
+        return Times(local)
+    instants = try_cast(text, INSTANT)
+    return None if instants is None else _with_offsets_of(text, instants.cast(WALL_CLOCK))
 
 
 def _with_offsets_of(text: pa.Array, utc: pa.Array) -> Times:

@@ -15,6 +15,7 @@ from offby.metrics.expression import Floats, Ints, Truths
 _MISSING_MARKERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
 # Times that each have their own offset from UTC, as text may. Ids compare the instant; days are cut with the offset.
 OFFSET_TIME = pa.struct([("instant", pa.timestamp("us", "UTC")), ("offset", pa.duration("us"))])
+_GLANCE = 200
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -78,14 +79,22 @@ def to_numbers(array: pa.Array) -> tuple[Floats, Truths | None]:
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), unreadable
 
 
-def _parsed(text: pa.Array) -> tuple[pa.Array, Truths | None]:
+def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None unless every value is of that type. Arrow words an error for each that is not, so a few are tried first."""
     try:
-        return text.cast(pa.float64()), None
+        text[:_GLANCE].cast(kind)
+        return text.cast(kind)
     except pa.ArrowInvalid:
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
-        valid = pc.match_substring_regex(text, _NUMBER)
-        wrong = ~truths(pc.or_(valid, is_missing_marker(text)))
-        return pc.if_else(valid, text, None), wrong if wrong.any() else None
+        return None
+
+
+def _parsed(text: pa.Array) -> tuple[pa.Array, Truths | None]:
+    if (numbers := try_cast(text, pa.float64())) is not None:
+        return numbers, None
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
+    valid = pc.match_substring_regex(text, _NUMBER)
+    wrong = ~truths(pc.or_(valid, is_missing_marker(text)))
+    return pc.if_else(valid, text, None), wrong if wrong.any() else None
 
 
 def is_missing_marker(text: pa.Array) -> pa.Array:

@@ -128,7 +128,7 @@ class Normaliser:
             labels = to_text(values)
             with self._lock:
                 numbers = self.vocabularies[name].numbers(labels)
-            return pa.array(numbers.take(codes), mask=truths(labels.is_null())[codes] if labels.null_count else None)
+            return pa.array(numbers, mask=truths(labels.is_null()) if labels.null_count else None).take(codes)
         if name in batch.layout.time_formats:
             problems.note(not_a_time(name), batch, batch.times(name).unreadable)
         if zoned := self._off_utc.get(name):

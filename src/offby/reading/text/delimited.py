@@ -20,7 +20,8 @@ from offby.reading.text.quotes import OpenQuote, Quoting
 from offby.reading.text.table import HEAD_ROWS, EmptyFile, Rating, TextTable, blank_rows
 from offby.storage import Location, reading
 
-BLOCK_BYTES = 16 << 20  # and the longest line
+BLOCK_BYTES = 16 << 20
+_LONGEST_LINE = 16 << 20
 _HEAD_BYTES = 1 << 20
 
 
@@ -60,13 +61,14 @@ class DelimitedFile(TextTable):
         self._header = max(headers, key=lambda each: each.rating)
         self._body_start = sum(map(len, head[: self._header.end]))
         self._quoting = Quoting(self._header.delimiter, len(self._header.cells))
+        self._blank = f' \t\r\n"{self._header.delimiter}'.encode()  # all that a blank row is made of
         self._spaced_quotes = any(f'{self._header.delimiter} "' in line for line in lines)
         super().__init__(self.label, self._header.cells, constants)
 
     def cells(self, columns: Sequence[str], mark: str, threads: int = 1) -> Iterator[pa.RecordBatch]:
         last_row = b""
         for block in self._checked(columns, BLOCK_BYTES, threads):
-            last_row = _last_line(block.text.rstrip(f' \t\r\n"{self._header.delimiter}'.encode())) or last_row
+            last_row = _last_line(block.text[-_HEAD_BYTES:].rstrip(self._blank)) or last_row
             yield block.cells
         everything = (block.cells for block in self._checked(list(self.positions), BLOCK_BYTES, threads))
         self._refuse_a_total(last_row.decode(errors="replace"), everything)
@@ -159,13 +161,15 @@ class DelimitedFile(TextTable):
             except pa.ArrowInvalid:
                 text.decode()  # the likeliest cause
                 raise
-        cells = pa.record_batch([column.combine_chunks() for column in table.columns], list(columns))
+        cells = pa.record_batch(
+            [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], list(columns)
+        )
         if (blank := blank_rows(cells)) is not None:
             if len(columns) < len(self.positions):  # a row that has only other cells still counts
                 cells = self._parse(text, list(self.positions)).cells.select(columns)
             else:
                 cells = cells.filter(pc.invert(blank))
-        ragged = [row for row in skipped if row.text.strip(f' \t"{self._header.delimiter}')]
+        ragged = [row for row in skipped if row.text.encode().strip(self._blank)]
         return _Parsed(cells, len(table) + len(skipped), ragged)
 
     def _blocks(self, size: int, start: int = 0) -> Iterator[bytes]:
@@ -175,13 +179,13 @@ class DelimitedFile(TextTable):
             rest = stream.read(len(codecs.BOM_UTF8) + start).removeprefix(codecs.BOM_UTF8)[start:]
             while more := stream.read(size):
                 # A last \r may be half of a \r\n.
-                end = max(more.rfind(b"\n"), more.rfind(b"\r", 0, -1) if b"\n" not in more else -1) + 1
+                end = (more.rfind(b"\n") if b"\n" in more else more.rfind(b"\r", 0, -1)) + 1
                 if end:
                     yield b"".join([rest, memoryview(more)[:end]])
                 rest = more[end:] if end else rest + more
-                if len(rest) > max(BLOCK_BYTES, _HEAD_BYTES):
+                if len(rest) > _LONGEST_LINE:
                     raise InputRefused(
-                        f"Refused {self.label}: it has a line of over {BLOCK_BYTES >> 20} MB, the limit."
+                        f"Refused {self.label}: it has a line of over {_LONGEST_LINE >> 20} MB, the limit."
                     )
             if rest:
                 yield rest
@@ -208,12 +212,13 @@ def _headers(lines: list[str], delimiter: str, wanted: Collection[str]) -> Itera
 
 
 def _count_lines(text: bytes) -> int:
-    characters = np.frombuffer(text, np.uint8)
-    ends = characters == ord("\n")
-    if b"\r" in text:
-        ends[:-1] |= (characters[:-1] == ord("\r")) & ~ends[1:]
-    ends[-1] = True
-    return int(np.count_nonzero(ends))
+    characters, has_returns, lines = np.frombuffer(text, np.uint8), b"\r" in text, 1
+    for start in range(0, len(text), _HEAD_BYTES):  # in parts that stay in the cache
+        part = characters[start : start + _HEAD_BYTES + 1]
+        lines += int(np.count_nonzero(part[:-1] == ord("\n")))
+        if has_returns:
+            lines += int(np.count_nonzero((part[:-1] == ord("\r")) & (part[1:] != ord("\n"))))
+    return lines
 
 
 def _last_line(text: bytes) -> bytes:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.reading.text import numbers
-from offby.reading.values import decoded, is_text
+from offby.reading.values import decoded, is_text, try_cast
 
 # A leading zero or plus, more digits than an integer has, or an exponent that could as well be hexadecimal.
 _CODE = r"^[-−]?0\d|^\+|^-?\d{19}|^\d+[eE]\d+$"
@@ -24,9 +24,7 @@ def compact(cells: pa.Array, repetitive: bool) -> pa.Array:
         encoded = cells.dictionary_encode()
         is_trim = numbers.trimmed(encoded.dictionary).equals(encoded.dictionary)
         return encoded if is_trim else numbers.trimmed(cells).dictionary_encode()
-    try:
-        integers = cells.cast(pa.int64())
-    except pa.ArrowInvalid:
+    if (integers := try_cast(cells, pa.int64())) is None:
         return numbers.trimmed(cells)
     return integers if integers.cast(pa.string()).equals(cells) else cells
 
@@ -46,10 +44,9 @@ def as_type(kind: pa.DataType, mark: str, cells: pa.Array) -> pa.Array:
 def _as_numbers(cells: pa.Array, mark: str) -> pa.Array:
     """Integers if they all are, and never by way of a float that could change one."""
     text = numbers.plain(cells, mark)
-    try:
-        return pc.replace_substring_regex(text, r"\.0*$", "").cast(pa.int64())
-    except pa.ArrowInvalid:
-        values = text.cast(pa.float64())
+    if (integers := try_cast(pc.replace_substring_regex(text, r"\.0*$", ""), pa.int64())) is not None:
+        return integers
+    values = text.cast(pa.float64())
     whole = pc.and_(pc.equal(pc.floor(values), values), pc.less_equal(pc.abs(values), _EXACT))  # R's 1e+05
     return values if whole.false_count else values.cast(pa.int64())
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.reading.values import is_missing_marker
+from offby.reading.values import is_missing_marker, try_cast
 
 _SPACES = r" '’\x{a0}\x{202f}"
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}  # by decimal mark
@@ -54,18 +54,23 @@ class Parsed:
 
 
 def parse_numbers(cells: pa.Array, mark: str) -> Parsed:
-    try:
-        if mark == ".":
-            return Parsed(cells.cast(pa.float64()))
-        if not pc.match_substring(cells, ".").true_count:
-            return Parsed(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
-    except pa.ArrowInvalid:
-        pass
+    if (values := _as_program_writes(cells, mark)) is not None:
+        return Parsed(values)
     cells = present(cells)
+    if (values := _as_program_writes(cells, mark)) is not None:
+        return Parsed(values)
     if (truths := as_truths(cells)) is not None:
         return Parsed(truths.cast(pa.float64()))
     readable = pc.or_(is_number(cells, mark), pc.match_substring_regex(cells, r"(?i)^[-+]?inf(inity)?$"))
     return Parsed(plain(pc.if_else(readable, cells, None), mark).cast(pa.float64()), pc.invert(readable))
+
+
+def _as_program_writes(cells: pa.Array, mark: str) -> pa.Array | None:
+    """The quick way, if no cell has more than digits, a sign and the mark."""
+    if mark == ".":
+        return try_cast(cells, pa.float64())
+    has_points = pc.match_substring(cells, ".").true_count
+    return None if has_points else try_cast(pc.replace_substring(cells, ",", "."), pa.float64())
 
 
 @dataclass

@@ -18,7 +18,7 @@ from offby.reading.text import labels, numbers
 from offby.reading.text.labels import LabelKinds
 from offby.reading.text.table import TextTable
 from offby.reading.times import INSTANT, iso_times
-from offby.reading.values import OFFSET_TIME, truths
+from offby.reading.values import OFFSET_TIME, truths, try_cast
 
 
 @dataclass(frozen=True)
@@ -111,10 +111,9 @@ def _as_times(text: pa.Array) -> pa.Array | None:
     """ISO 8601 needs no look at the other rows. Other spellings are settled over the whole input."""
     if text.null_count == len(text):
         return pa.nulls(len(text))
-    try:
-        return text.cast(pa.date32())
-    except pa.ArrowInvalid:
-        times = iso_times(text)
+    if (dates := try_cast(text, pa.date32())) is not None:
+        return dates
+    times = iso_times(text)
     if times is None or times.offsets is None:
         return times and times.local
     return times.as_type(OFFSET_TIME if times.is_off_utc else INSTANT)
