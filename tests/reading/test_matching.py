@@ -291,3 +291,8 @@ def test_matching_agrees_with_a_pandas_merge(data):
     merged = b.merge(a[["id"]]).merge(y)
     assert (result.rows["read"], result.rows["scored"]) == (len({*a.id, *b.id, *y.id}), len(merged))
     assert value(result, "mae", model="b") == approx((merged.prediction - merged.actual).abs().mean())
+
+
+def test_ids_whose_hashes_collide_are_kept_apart(monkeypatch):
+    monkeypatch.setattr("offby.reading.matching.join.hash_rows", lambda columns: np.zeros(len(columns[0]), np.uint64))
+    matched(pa.array(["a", "b", "c"]), pa.array(["a", "b", "c"]))

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from offby.compiled.index import Index
 from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch, Layout, Origin, join_keys
+from offby.reading.hashing import hash_rows
 from offby.reading.matching.agreement import reconcile
 from offby.reading.matching.feeds import IN_WINDOW, SIDE, Normaliser, comparable, own, shared
 from offby.reading.matching.overlap import FEW, Overlap
@@ -223,9 +224,15 @@ class Joiner:
 
 def _numbered(ids: pa.Array) -> Ints:
     """Equal values get equal numbers, from 0 in the order in which they first appear."""
-    if is_text(ids.type) or ids.type.bit_width != 64 or pa.types.is_floating(ids.type):
-        return (pc.add(ids, 0.0) if pa.types.is_floating(ids.type) else ids).dictionary_encode().indices.to_numpy()
-    return _slots(ids.view(pa.int64()).to_numpy())  # several times as quick
+    if pa.types.is_timestamp(ids.type) or ids.type in (pa.int64(), pa.uint64()):
+        return _slots(ids.view(pa.int64()).to_numpy())
+    if is_text(ids.type):  # by hash, which is three times as quick, unless two different ids have the same
+        numbers = _slots(hash_rows([ids]).view(np.int64))
+        example = np.empty(numbers.max() + 1, np.int32)
+        example[numbers] = np.arange(len(numbers), dtype=np.int32)
+        if ids.take(example.take(numbers)).equals(ids):
+            return numbers
+    return (pc.add(ids, 0.0) if pa.types.is_floating(ids.type) else ids).dictionary_encode().indices.to_numpy()
 
 
 def _slots(keys: Ints) -> Ints:
