@@ -121,7 +121,7 @@ def test_names_stay_text_in_the_workbook_and_csv_files(hostile):
     assert cli("export", hostile[1], "--to", "book.xlsx").code == cli("export", hostile[1], "--to", "tables").code == 0
     book = openpyxl.load_workbook("book.xlsx")
     assert not [cell for sheet in book for cells in sheet for cell in cells if cell.data_type == "f"]
-    sheet, stored = pd.read_excel("book.xlsx", "metrics"), offby.load(hostile[1]).metrics
+    sheet, stored = pd.read_excel("book.xlsx", "metrics", engine="openpyxl"), offby.load(hostile[1]).metrics
     assert set(NAMES[:4]) <= set(sheet.model)
     np.testing.assert_allclose(sheet.value, stored.value, rtol=1e-14)
     rows = list(csv.DictReader(io.StringIO(Path("tables/metrics.csv").read_text("utf-8-sig"))))
