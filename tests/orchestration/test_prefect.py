@@ -179,9 +179,9 @@ def test_an_unchanged_run_points_to_the_earlier_result(connected):
 
 
 def test_only_passing_faults_are_retried(connected, monkeypatch):
-    from offby.reading import sheets
+    from offby.reading import parquet
 
-    real, attempts = sheets._open, []
+    real, attempts = parquet._open, []
 
     def flaky(*arguments, **options):
         attempts.append(1)
@@ -189,7 +189,7 @@ def test_only_passing_faults_are_retried(connected, monkeypatch):
             raise OSError(5, "Input/output error")
         return real(*arguments, **options)
 
-    monkeypatch.setattr(sheets, "_open", flaky)
+    monkeypatch.setattr(parquet, "_open", flaky)
     assert cli("run", write("p.parquet", sample()), "--prediction", "a").code == 0
     del attempts[1:]
     Path("p.parquet").write_text("damaged")
