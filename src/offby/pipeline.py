@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from offby.analysis import checks
 from offby.analysis.answers import analyse
 from offby.analysis.measuring import measure
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.config.settings import Config
 from offby.engine.passes import Nothing, Passes
 from offby.engine.runner import Progress, Runner, Threads
@@ -23,7 +23,7 @@ from offby.results.history import History
 from offby.results.run import Run, write_run
 from offby.storage import Location
 from offby.validation import own_schema
-from offby.validation.screen import Ledger
+from offby.validation.validator import ValidationReport
 
 T = TypeVar("T")
 Stage = Callable[[str, Callable[[], T]], T]  # runs one named stage; the flow makes a task of it
@@ -41,12 +41,12 @@ def evaluate(
     stage: Stage[Any] = directly,
 ) -> Run:
     with ExitStack() as stack:
-        dataset, study, passes, ledger = stage("read", lambda: stack.enter_context(_opened(config, inputs, progress)))
+        dataset, study, passes, report = stage("read", lambda: stack.enter_context(_opened(config, inputs, progress)))
         settings = record.resolved(study)
-        measurement = stage("validate and sum", lambda: measure(study, passes, ledger, history.bin_edges()))
+        measurement = stage("validate and sum", lambda: measure(study, passes, report, history.bin_edges()))
         answers = stage("analyse", lambda: analyse(study, measurement, partial(history.last_passed, settings)))
-    answers.tables["checks"] = [*checks.of_input(dataset, study.screen, ledger), *answers.tables["checks"]]
-    return record.assemble(config, study, dataset, ledger, measurement, answers, history)
+    answers.tables["checks"] = [*checks.of_input(dataset, study.validator, report), *answers.tables["checks"]]
+    return record.assemble(config, study, dataset, report, measurement, answers, history)
 
 
 def history_of(config: Config, inputs: list[Input]) -> History:
@@ -63,20 +63,20 @@ def save(run: Run, output: str, with_report: bool) -> Run:
 
 def validate(config: Config, inputs: list[Input], progress: Progress | None = None) -> dict[str, Any]:
     """Only the input checks: the account of the rows, and the `checks` that need no score."""
-    with _opened(config, inputs, progress) as (dataset, study, passes, ledger):
-        passes.validating([], Nothing, ledger)
-    return {"rows": record.rows(dataset, ledger), "checks": list(checks.of_input(dataset, study.screen, ledger))}
+    with _opened(config, inputs, progress) as (dataset, study, passes, report):
+        passes.validating([], Nothing, report)
+    return {"rows": record.rows(dataset, report), "checks": list(checks.of_input(dataset, study.validator, report))}
 
 
 @contextmanager
 def _opened(
     config: Config, inputs: list[Input], progress: Progress | None
-) -> Iterator[tuple[Dataset, Study, Passes, Ledger]]:
+) -> Iterator[tuple[Dataset, ResolvedSettings, Passes, ValidationReport]]:
     threads = config.threads or (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     with Dataset.opened(config, inputs, threads) as dataset, ExitStack() as stack:
-        study, ledger = Study.of(dataset.config, dataset.sides), Ledger()
+        study, report = ResolvedSettings.of(dataset.config, dataset.sides), ValidationReport()
         source = dataset.source(study.needs)
         runner: Runner = Threads(threads, progress)
         if config.dask:
@@ -85,23 +85,23 @@ def _opened(
             from offby.engine.cluster import connect
 
             runner = stack.enter_context(connect(config.dask, threads, progress))
-        passes = Passes(source, study.screen.for_source(source), runner, threads)
+        passes = Passes(source, study.validator.for_source(source), runner, threads)
         if config.own_schema:
-            _check_own_schema(dataset, passes, ledger)
-        yield dataset, study, passes, ledger
+            _check_own_schema(dataset, passes, report)
+        yield dataset, study, passes, report
 
 
-def _check_own_schema(dataset: Dataset, passes: Passes, ledger: Ledger) -> None:
+def _check_own_schema(dataset: Dataset, passes: Passes, report: ValidationReport) -> None:
     schema = own_schema.load_schema(dataset.config.own_schema)
     for predictions in dataset.predictions:
         own = own_schema.OwnSchema.on(schema, predictions.files[0])
         source = dataset.as_written(predictions, own.columns)
         if own.fits_in_memory(source):
-            ledger.problems.merge(own.check_whole(source))
+            report.problems.merge(own.check_whole(source))
             continue
-        ledger.schema_in_batches = True
+        report.schema_in_batches = True
         start = partial(own_schema.SchemaCheck, own.for_batches(source))
-        ledger.problems.merge(passes.runner.fold("Checking", source, own.columns, start).problems)
+        report.problems.merge(passes.runner.fold("Checking", source, own.columns, start).problems)
         for columns in own.unique_keys():
             if (tally := replace(passes, source=own_schema.with_key(source, columns)).repeated([own_schema.KEY])).rows:
-                ledger.problems.add(own_schema.not_unique(columns), tally)
+                report.problems.add(own_schema.not_unique(columns), tally)

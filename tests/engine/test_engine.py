@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import offby
 from helpers import assert_same_tables, row, sample, value, with_errors, write
 from offby.compiled import vectors
-from offby.engine.program import Machine, Wanted
+from offby.engine.program import AggregationPlan, Machine
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
 from offby.reading.frames import FrameFile
@@ -24,7 +24,7 @@ def test_every_instruction_computes_what_numpy_does(rows):
     sheet = FrameFile(pd.DataFrame(rows, columns=list("xyz")))
     batch = Batch(next(sheet.fragments("xyz")[0].read(list("xyz"), [], 999)), Layout({}))
     nodes = [Node(op, *map(Node, "xyz"[: getattr(op, "nin", 3)])) for op in vectors.OPCODES]
-    _, outputs = Machine(Wanted(Node("x")).program(nodes)).run(batch, [], np.zeros((0, len(rows)), np.int32))
+    _, outputs = Machine(AggregationPlan(Node("x")).program(nodes)).run(batch, [], np.zeros((0, len(rows)), np.int32))
     for node in nodes:
         np.testing.assert_array_equal(outputs[node], node.evaluate(batch.numbers), err_msg=repr(node))
 

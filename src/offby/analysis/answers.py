@@ -14,7 +14,7 @@ from offby.analysis.measuring import Measurement
 from offby.analysis.scorer import Scorer
 from offby.analysis.shapes import Shapes
 from offby.analysis.slices import MISSING, SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import SliceSums
 from offby.analysis.verdict import Verdict, ranking
 from offby.metrics import point
@@ -31,7 +31,7 @@ class Answers:
 
 
 @np.errstate(all="ignore")  # an undefined value is NaN here, and gets its note and becomes null on the way out
-def analyse(study: Study, measurement: Measurement, previous: gates.Previous) -> Answers:
+def analyse(study: ResolvedSettings, measurement: Measurement, previous: gates.Previous) -> Answers:
     measured, level, summary = measurement.measured, study.config.intervals.level, measurement.measured.summary
 
     def scorer_of(groupings: range, by_series: range) -> tuple[Scorer, SliceNames]:
@@ -86,7 +86,7 @@ def analyse(study: Study, measurement: Measurement, previous: gates.Previous) ->
     return Answers(tables, verdict.record(), metrics)
 
 
-def _timeline(study: Study, sums: SliceSums) -> Iterator[dict[str, Any]]:
+def _timeline(study: ResolvedSettings, sums: SliceSums) -> Iterator[dict[str, Any]]:
     [labels] = sums.labels(0).values()
     for model in study.models:
         mae, mean_error = (score(metric, model).value(sums).tolist() for metric in (point.MAE, point.BIAS))

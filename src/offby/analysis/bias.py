@@ -8,7 +8,7 @@ import pyarrow as pa
 from offby.analysis.inference import Estimate, holm
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.slices import SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import Floats
@@ -18,7 +18,7 @@ from offby.words import statistic
 _DIRECTIONS = np.array(["unclear", "over", "under"], object)  # by sign
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for model in study.models:
         sums.interval(score(point.BIAS, model), tested=True)
         for rate in (score(point.UNDER_RATE, model), score(point.OVER_RATE, model)):
@@ -50,7 +50,7 @@ def lean(scorer: Scorer, model: Model) -> tuple[Estimate, Floats, Floats]:
     return mean, size, p
 
 
-def bias_table(study: Study, scorer: Scorer, names: SliceNames) -> pa.Table:
+def bias_table(study: ResolvedSettings, scorer: Scorer, names: SliceNames) -> pa.Table:
     leans, sums = [lean(scorer, model) for model in study.models], scorer.sums
     p = np.array([each[2] for each in leans])
     # All rows and the slices each get half of the error rate, so that many slices cannot drown the overall claim.

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from offby.analysis.scorer import Plan
 from offby.analysis.shapes import Shapes
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import SliceSums
 from offby.engine.keys import Values
 from offby.metrics import point, quantiles
@@ -16,7 +16,7 @@ from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
 from offby.reading.dataset import Dataset
 from offby.reading.problems import BY_MODEL
-from offby.validation.screen import Ledger, Screen
+from offby.validation.validator import ValidationReport, Validator
 from offby.words import count, listing, number, percent
 
 Row = dict[str, Any]
@@ -35,23 +35,23 @@ def _row(
     }
 
 
-def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
+def of_input(dataset: Dataset, validator: Validator, report: ValidationReport) -> Iterator[Row]:
     if dataset.choice:
         yield _row("columns", "info", dataset.choice)
     if skipped := dataset.skipped:
         yield _row("skipped_files", "warning", f"Not read, since they hold no table: {listing(skipped, 3)}.")
     for violation, tally in sorted(
-        ledger.notices.found.items(), key=lambda item: (item[0].column != screen.actual, item[0])
+        report.notices.found.items(), key=lambda item: (item[0].column != validator.actual, item[0])
     ):
-        share = f"{count(tally.rows, 'row')} ({percent(tally.rows / ledger.read)})"
-        if violation.column == screen.actual:
+        share = f"{count(tally.rows, 'row')} ({percent(tally.rows / report.read)})"
+        if violation.column == validator.actual:
             check, message = "no_outcome", f"{share} without an outcome, excluded for every model."
-        elif violation.column in screen.predictions:
+        elif violation.column in validator.predictions:
             check, message = (
                 "no_prediction",
                 f'{share} without a prediction in "{violation.column}", excluded for every model.',
             )
-        elif violation.column in screen.blocks:
+        elif violation.column in validator.blocks:
             check, message = "no_block", f"{share} with {violation.what}. The intervals count them as one group."
         else:
             yield _row(
@@ -67,15 +67,15 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
         yield _row("dependence", "warning", message, times[0])
     if (matched := dataset.matched) and matched.unpredicted_in_window:
         message = f"{count(matched.unpredicted_in_window, 'outcome')} that no model predicted, excluded."
-        yield _row("unmatched_outcome", "warning", message, screen.actual, matched.unpredicted_in_window)
+        yield _row("unmatched_outcome", "warning", message, validator.actual, matched.unpredicted_in_window)
     if matched and (outside := matched.unpredicted - matched.unpredicted_in_window):
         message = f"{count(outside, 'outcome')} without a prediction in the partitions that were read, excluded."
-        yield _row("outside_window", "info", message, screen.actual, outside)
+        yield _row("outside_window", "info", message, validator.actual, outside)
     for message in dataset.mismatches():
-        yield _row("few_ids_match", "warning", message, ", ".join(screen.ids))
-    yield _row("numbers", "passed", "Every number is readable and finite.", ", ".join(screen.numbers))
-    if screen.ids:
-        yield _row("id_unique", "passed", "Every row has an id, and no id repeats.", ", ".join(screen.ids))
+        yield _row("few_ids_match", "warning", message, ", ".join(validator.ids))
+    yield _row("numbers", "passed", "Every number is readable and finite.", ", ".join(validator.numbers))
+    if validator.ids:
+        yield _row("id_unique", "passed", "Every row has an id, and no id repeats.", ", ".join(validator.ids))
     else:
         pooled = len(dataset.inputs[0].listings) > 1
         advice = f" The {len(dataset.inputs[0].listings)} inputs are pooled. {BY_MODEL}" * pooled
@@ -84,14 +84,14 @@ def of_input(dataset: Dataset, screen: Screen, ledger: Ledger) -> Iterator[Row]:
             "warning" if pooled else "info",
             f"No id column is set, so repeated rows cannot be detected.{advice}",
         )
-    for rule in screen.rules:
+    for rule in validator.rules:
         yield _row("rule", "passed", f'Your rule on "{rule.column}" holds.', rule.column)
     if dataset.config.own_schema:
-        scope = " in every batch of rows, and `unique` across them" if ledger.schema_in_batches else ""
+        scope = " in every batch of rows, and `unique` across them" if report.schema_in_batches else ""
         yield _row("own_schema", "passed", f"Your pandera schema holds{scope}.")
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for node in (node for model in study.models for node in _sizes(model)):
         sums.wanted.sum(node, sliced=False)
     for model in (model for model in study.models if model.quantiles):
@@ -102,7 +102,7 @@ def _sizes(model: Model) -> list[Node]:
     return [Node(np.absolute, node) for node in (model.prediction, model.actual)]
 
 
-def of_predictions(study: Study, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
+def of_predictions(study: ResolvedSettings, sums: SliceSums, shapes: Shapes) -> Iterator[Row]:
     if weightless := sums.n[0] - sums.overall(ONE, 0):
         message = f"{count(weightless, 'row')} of zero weight, which count in n and in no value."
         yield _row("zero_weight", "info", message, study.config.columns.weight, weightless)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from offby.analysis.scorer import Plan
 from offby.analysis.slices import SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import SliceSums
 from offby.metrics.cost import Amount, Cost, cost_metric
 from offby.metrics.definition import score
@@ -18,7 +18,7 @@ from offby.metrics.rows import Model, trace
 Row = dict[str, Any]
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for model in study.models:
         if study.costs:  # the verdict says what the cost would pick, even where another metric decides
             sums.value(score(cost_metric(study.costs["base"]), model))
@@ -30,7 +30,7 @@ def plan(sums: Plan, study: Study) -> None:
             sums.wanted.sum(node, sliced=False)
 
 
-def costs_table(study: Study, sums: SliceSums, names: SliceNames) -> pa.Table:
+def costs_table(study: ResolvedSettings, sums: SliceSums, names: SliceNames) -> pa.Table:
     def block(model: Model, cost: Cost) -> Row:
         under, over = sums.total(trace(cost.under_part, model)), sums.total(trace(cost.over_part, model))
         return {
@@ -47,7 +47,7 @@ def costs_table(study: Study, sums: SliceSums, names: SliceNames) -> pa.Table:
     return names.table([model.name for model in study.models], blocks, ("scenario", list(study.costs)))
 
 
-def scenarios(study: Study, sums: SliceSums) -> list[Row]:
+def scenarios(study: ResolvedSettings, sums: SliceSums) -> list[Row]:
     """Each scenario's cheapest model, and whether it is another than in the base scenario."""
     rows: list[Row] = []
     for name, cost in study.costs.items():
@@ -70,7 +70,7 @@ def scenarios(study: Study, sums: SliceSums) -> list[Row]:
     return rows
 
 
-def break_evens(study: Study, sums: SliceSums) -> list[Row]:
+def break_evens(study: ResolvedSettings, sums: SliceSums) -> list[Row]:
     """Each model's cost is a straight line in the ratio, so the cheapest changes exactly where two lines cross."""
     lines = {}
     for model in study.models if _line_terms(_base(study), study.baseline) else ():
@@ -91,7 +91,7 @@ def break_evens(study: Study, sums: SliceSums) -> list[Row]:
         start, current = max(start, end), following
 
 
-def _base(study: Study) -> Cost:
+def _base(study: ResolvedSettings) -> Cost:
     cost = study.costs.get("base", Cost())
     return replace(cost, over=cost.over or 1.0, under=cost.under or 1.0)
 

@@ -12,7 +12,7 @@ from offby.analysis import bias
 from offby.analysis.inference import Estimate, holm
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.slices import SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.variance import Jackknife
 from offby.metrics import point
 from offby.metrics.definition import score
@@ -24,7 +24,7 @@ MOST_FINDINGS = 50  # per model
 _MOST_CANDIDATES = 1000  # per model and kind
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for model in study.models:
         sums.interval(score(study.loss, model), tested=True)
         sums.value(score(point.MSE, model))
@@ -43,7 +43,7 @@ class _Test:
     words: Callable[[int], str]
 
 
-def findings(study: Study, scorer: Scorer, names: SliceNames) -> list[dict[str, Any]]:
+def findings(study: ResolvedSettings, scorer: Scorer, names: SliceNames) -> list[dict[str, Any]]:
     """All kinds, models and slices form one family, so that the chance of any false finding is held to the level."""
     if len(names) == 1:
         return []
@@ -74,7 +74,7 @@ def _finding(place: int, kinds: list[tuple[_Test, float]], names: SliceNames, sc
     return names.at(place) | about | {"message": message}
 
 
-def _tests(study: Study, scorer: Scorer, model: Model) -> Iterator[_Test]:
+def _tests(study: ResolvedSettings, scorer: Scorer, model: Model) -> Iterator[_Test]:
     own, unit = score(study.loss, model), study.config.unit
     loss, weight = scorer.estimate(own, tested=True), scorer.sums.total(study.loss_terms(model)[1])
     title = metric_title(study.loss.name)

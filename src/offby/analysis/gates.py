@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from offby.analysis.scorer import Scorer
 from offby.analysis.slices import SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.config.settings import Gate
 from offby.metrics.definition import Best, Metric, score
 from offby.metrics.expression import Floats
@@ -32,7 +32,7 @@ class _Bound:
     source: Callable[[int], str]  # where the limit comes from
 
 
-def gates(study: Study, scorer: Scorer, names: SliceNames, previous: Previous) -> list[Row]:
+def gates(study: ResolvedSettings, scorer: Scorer, names: SliceNames, previous: Previous) -> list[Row]:
     return [
         {"gate": number, "model": model.name, "metric": metric.name} | row
         for number, (gate, metric, models) in enumerate(study.gates, 1)
@@ -43,7 +43,7 @@ def gates(study: Study, scorer: Scorer, names: SliceNames, previous: Previous) -
 
 @dataclass(frozen=True)
 class _Judge:
-    study: Study
+    study: ResolvedSettings
     scorer: Scorer
     names: SliceNames
     gate: Gate

@@ -10,11 +10,11 @@ import numpy as np
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.scores import compare
 from offby.analysis.shapes import Shapes
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import Measured
-from offby.engine.distribution import Entries
-from offby.engine.keys import Blocks, Halves
-from offby.engine.program import Wanted
+from offby.engine.distribution import Histogram
+from offby.engine.keys import Blocks, HoldoutSplit
+from offby.engine.program import AggregationPlan
 from offby.engine.tables import Grouping
 from offby.metrics.cost import cost_metric
 from offby.metrics.definition import Score, Statistic, score
@@ -24,7 +24,7 @@ from offby.metrics.rows import Model
 _ALL, _FITTED, _HELD_OUT = range(3)  # places in a view of all rows and the two halves
 _LEVELS = [0.002, 0.01, 0.025, *np.linspace(0.05, 0.95, 13), 0.975, 0.99, 0.998]
 
-Measure = Callable[[Wanted, Sequence[Grouping], Blocks | None], Measured]
+Measure = Callable[[AggregationPlan, Sequence[Grouping], Blocks | None], Measured]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,13 @@ class _Fit:
 
 class Hindsight:
     def __init__(
-        self, study: Study, shapes: Shapes, best: Model | None, bars: Sequence[float], halves: Halves, measure: Measure
+        self,
+        study: ResolvedSettings,
+        shapes: Shapes,
+        best: Model | None,
+        bars: Sequence[float],
+        halves: HoldoutSplit,
+        measure: Measure,
     ) -> None:
         """`bars` are, per model, the size above which its errors count as large; none to leave that question out."""
         self._study, self._halves, self._measure = study, halves, measure
@@ -117,7 +123,7 @@ class Hindsight:
         means = [sums.overall(loss) / sums.overall(weight) for loss, weight in map(self._on_small, self._study.models)]
         return int(sums.overall(ONE, 0) - sums.overall(self._small, 0)), means
 
-    def _constant_fit(self, actuals: Entries) -> _Fit | None:
+    def _constant_fit(self, actuals: Histogram) -> _Fit | None:
         metric, best = self._study.deciding, self._best
         if not best or not (metric.loss or best.quantiles):  # any constant can meet a bias or a rate
             return None
@@ -140,14 +146,14 @@ class Hindsight:
             return _Fit(sorted({mean, *map(actuals.pooled, _LEVELS)}), scored, _ALL)
         return _Fit(self._around(actuals, metric.rewarded_level), scored, _ALL)
 
-    def _around(self, entries: Entries, level: float) -> list[float]:
+    def _around(self, entries: Histogram, level: float) -> list[float]:
         """The quantile alone or, where its bucket of the grid holds too many rows to pin it down, a search of that."""
         value = entries.pooled(level)
         if self._exact or entries.weights[entries.values == value].sum() < 0.02 * entries.weights.sum():
             return [value]
         return sorted({value, *(value * (1 + np.linspace(-1, 1, 21) / 128)).tolist()})
 
-    def _offset_fit(self, model: Model, errors: Entries) -> _Fit | None:
+    def _offset_fit(self, model: Model, errors: Histogram) -> _Fit | None:
         cost, fitted = self._study.costs["base"], errors.only(errors.groups == 0)
         if not 0 < len(fitted.values) < len(errors.values):
             return None
@@ -167,7 +173,7 @@ class Hindsight:
         return [Node(np.where, self._small, node, ZERO) for node in self._study.loss_terms(model)]
 
     def _plan(self, blocks: Blocks | None) -> Plan:
-        return Plan(Wanted(self._study.actual, self._study.weight), blocks is not None)
+        return Plan(AggregationPlan(self._study.actual, self._study.weight), blocks is not None)
 
     def _final_plan(self, blocks: Blocks | None) -> Plan:
         plan = self._plan(blocks)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from offby.engine.distribution import Entries
+from offby.engine.distribution import Histogram
 from offby.metrics.expression import Floats, Ints
 from offby.words import number, percent
 
@@ -24,7 +24,7 @@ _LIFT, _FEWEST, _SURPRISE = 3, 5, 1e-3
 class Usual:
     """What the bulk of the rows looks like."""
 
-    def __init__(self, actuals: Entries, errors: Entries) -> None:
+    def __init__(self, actuals: Histogram, errors: Histogram) -> None:
         actuals, errors = _sizes(actuals), _sizes(errors)
         self._small, self._middle, self._large = (_lower(actuals, level) for level in (0.02, 0.5, 0.95))
         self._error, self._large_error = _lower(errors, 0.5), _lower(errors, 0.95)
@@ -64,11 +64,11 @@ class Usual:
         return None
 
 
-def _sizes(entries: Entries) -> Entries:
+def _sizes(entries: Histogram) -> Histogram:
     return replace(entries, values=np.abs(entries.values)).only(np.argsort(np.abs(entries.values), kind="stable"))
 
 
-def _lower(entries: Entries, level: float) -> float:
+def _lower(entries: Histogram, level: float) -> float:
     """A quantile that, in a handful of rows, is not the suspect itself."""
     return entries.pooled(min(level, 1 - 1.5 / max(len(entries.values), 3)))
 

@@ -13,9 +13,9 @@ from offby.analysis import hints
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.shapes import Shapes
 from offby.analysis.slices import MISSING, to_arrow
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import SliceSums
-from offby.engine.keys import Key
+from offby.engine.keys import GroupKey
 from offby.engine.largest import Keep, KeptRows, largest
 from offby.metrics.definition import score
 from offby.metrics.expression import Floats, Ints, Node
@@ -25,26 +25,26 @@ from offby.reading.batch import join_keys
 EACH_WAY = 10
 
 
-def keep(study: Study, keys: Sequence[Key], numeric: frozenset[str]) -> Keep | None:
+def keep(study: ResolvedSettings, keys: Sequence[GroupKey], numeric: frozenset[str]) -> Keep | None:
     """One row more than is listed, which marks where the large errors end."""
-    top, screen = study.config.large_errors.top, study.screen
+    top, validator = study.config.large_errors.top, study.validator
     errors, numbers = (
         tuple(model.error for model in study.models),
-        tuple(screen.numbers),
+        tuple(validator.numbers),
     )
     return (
-        Keep(top + 1, errors, screen.ids, numeric, numbers, tuple(study.context), tuple(dict.fromkeys(keys)))
+        Keep(top + 1, errors, validator.ids, numeric, numbers, tuple(study.context), tuple(dict.fromkeys(keys)))
         if top
         else None
     )
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for node in (node for model in study.models for node in _beyond(study, model)):
         sums.wanted.sum(node, 0, sliced=False)
 
 
-def _beyond(study: Study, model: Model) -> list[Node]:
+def _beyond(study: ResolvedSettings, model: Model) -> list[Node]:
     limit = study.config.large_errors.threshold
     return (
         [] if limit is None else [Node(np.less, model.error, Node(-limit)), Node(np.greater, model.error, Node(limit))]
@@ -53,7 +53,7 @@ def _beyond(study: Study, model: Model) -> list[Node]:
 
 class LargeErrors:
     def __init__(
-        self, study: Study, rows: KeptRows, shapes: Shapes, views: Sequence[tuple[SliceSums, int, str, bool]]
+        self, study: ResolvedSettings, rows: KeptRows, shapes: Shapes, views: Sequence[tuple[SliceSums, int, str, bool]]
     ) -> None:
         """`views` are the slicings to look for bunches in: where each lies, its title, and whether it is time."""
         self._study, self._rows, self._shapes = study, rows, shapes
@@ -137,7 +137,7 @@ def _objects(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> pa.Array:
 
 
 def tails(
-    study: Study, overall: Scorer, shapes: Shapes, without: tuple[int, list[float]] | None
+    study: ResolvedSettings, overall: Scorer, shapes: Shapes, without: tuple[int, list[float]] | None
 ) -> list[dict[str, Any]]:
     """Per model: how much of its loss the worst rows carry, and its rank with and without the large errors."""
 

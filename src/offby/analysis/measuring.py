@@ -10,18 +10,18 @@ from typing import Any
 from offby.analysis import bias, checks, costs, findings, large_errors, scores, shapes
 from offby.analysis.scorer import FEWEST_BLOCKS, Plan
 from offby.analysis.slices import ALL
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.analysis.sums import Measured
 from offby.engine.job import Job, Summary
-from offby.engine.keys import Blocks, Halves, Key, Periods, Values
+from offby.engine.keys import Blocks, GroupKey, HoldoutSplit, Periods, Values
 from offby.engine.passes import Passes
-from offby.engine.program import Wanted
-from offby.engine.survey.blocks import find_clusters, find_periods
-from offby.engine.survey.cuts import Cuts
+from offby.engine.profile.blocks import find_clusters, find_periods
+from offby.engine.profile.slicings import Cuts
+from offby.engine.program import AggregationPlan
 from offby.engine.tables import MAX_SLICES, Grouping
 from offby.errors import InputRefused
 from offby.metrics.expression import ONE
-from offby.validation.screen import Ledger
+from offby.validation.validator import ValidationReport
 
 MAX_MODEL_SLICES = 2_000_000
 
@@ -37,11 +37,11 @@ class Measurement:
     by_series: range
     timeline: range
     window: Mapping[str, str] | None
-    halves: Halves
+    halves: HoldoutSplit
     edges: Mapping[str, Sequence[float]]
     passes: Passes
 
-    def again(self, wanted: Wanted, groupings: Sequence[Grouping], blocks: Blocks | None) -> Measured:
+    def again(self, wanted: AggregationPlan, groupings: Sequence[Grouping], blocks: Blocks | None) -> Measured:
         job = Job(wanted, tuple(groupings), self.passes.source.rows, blocks, tuple(range(len(groupings))))
         return Measured(self.passes.again("Fitting", job.columns, partial(Summary, job)))
 
@@ -59,7 +59,9 @@ class Measurement:
         return {"method": "clusters", "description": words, "window": window}
 
 
-def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping[str, Sequence[float]]) -> Measurement:
+def measure(
+    study: ResolvedSettings, passes: Passes, report: ValidationReport, earlier_edges: Mapping[str, Sequence[float]]
+) -> Measurement:
     config = study.config
     cuts = [cut for slicing in study.slicings for cut in slicing]
     cut_by = Cuts(passes, cuts, config.discover, study.cluster, earlier_edges)
@@ -69,7 +71,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     blocks = clusters or (None if config.intervals.independent else in_time)
     if blocks and blocks.count < FEWEST_BLOCKS and not config.columns.cluster:
         blocks = in_time or blocks  # too few series to cluster by
-    halves = Halves(study.screen.actual, study.screen.predictions[:1], in_time or clusters)
+    halves = HoldoutSplit(study.validator.actual, study.validator.predictions[:1], in_time or clusters)
 
     shown = [(), *(tuple(cut_by.sliced[cut] for cut in slicing) for slicing in study.slicings)]
     searched = _with_discovered(shown, cut_by.searched)
@@ -80,7 +82,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     by_series = range(len(searched), len(groupings))
     groupings += [Grouping((in_time.key,), blocked=False)] if in_time else []
 
-    plan = Plan(Wanted(study.actual, study.weight), blocked=blocks is not None)
+    plan = Plan(AggregationPlan(study.actual, study.weight), blocked=blocks is not None)
     for module in (scores, bias, costs, large_errors, findings, checks):
         module.plan(plan, study)
     keep = large_errors.keep(
@@ -91,7 +93,7 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     )
     per_series = any(each.quantiles for metric in study.metrics if metric.per_series for each in study.scores(metric))
     job = replace(job, with_quantiles=(*range(len(shown)), *(by_series if per_series else ())))
-    measured = Measured(passes.validating(job.columns, partial(Summary, job), ledger))
+    measured = Measured(passes.validating(job.columns, partial(Summary, job), report))
     if not measured.overall.total(ONE)[0] > 0:
         raise InputRefused(f'Refused {passes.source.label}: "{config.columns.weight}" is zero in every row to score.')
     ranges = range(len(shown)), range(len(searched)), by_series, range(by_series.stop, len(groupings))
@@ -99,12 +101,12 @@ def measure(study: Study, passes: Passes, ledger: Ledger, earlier_edges: Mapping
     return Measurement(measured, titles, *ranges, window, halves, cut_by.edges, passes)
 
 
-def _with_discovered(shown: list[tuple[Key, ...]], keys: list[Key]) -> list[tuple[Key, ...]]:
+def _with_discovered(shown: list[tuple[GroupKey, ...]], keys: list[GroupKey]) -> list[tuple[GroupKey, ...]]:
     known, keys = {frozenset(each) for each in shown}, list(dict.fromkeys(keys))
     return shown + [each for size in (1, 2) for each in combinations(keys, size) if frozenset(each) not in known]
 
 
-def _titles(groupings: list[tuple[Key, ...]]) -> list[str]:
+def _titles(groupings: list[tuple[GroupKey, ...]]) -> list[str]:
     """A slicing goes by its columns. Where two would share a name, the later one also says how it is cut."""
     titles, seen = [ALL], Counter[str]()
     for keys in groupings[1:]:

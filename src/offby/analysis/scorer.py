@@ -16,7 +16,7 @@ from offby.analysis.variance import (
     effective_rows,
     second_moments,
 )
-from offby.engine.program import Wanted
+from offby.engine.program import AggregationPlan
 from offby.metrics.definition import Best, Score
 from offby.metrics.expression import ONE, Floats, Node, apply
 from offby.words import count
@@ -27,7 +27,7 @@ FEWEST_ROWS, FEWEST_BLOCKS = 10, 5
 class Plan:
     """Collects the sums that a `Scorer` will be asked for."""
 
-    def __init__(self, wanted: Wanted, blocked: bool) -> None:
+    def __init__(self, wanted: AggregationPlan, blocked: bool) -> None:
         self.wanted, self._blocked = wanted, blocked
         for power in (0, 1, 2):
             wanted.sum(ONE, power)

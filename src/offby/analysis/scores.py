@@ -10,7 +10,7 @@ import pyarrow as pa
 from offby.analysis.inference import Estimate, holm
 from offby.analysis.scorer import Plan, Scorer
 from offby.analysis.slices import SliceNames
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.metrics import point
 from offby.metrics.definition import Best, Metric, Score, score
 from offby.metrics.expression import ONE, ZERO, Floats, Node
@@ -19,7 +19,7 @@ from offby.metrics.rows import Model
 _VERDICTS = np.array(["unclear", "better", "worse"], object)
 
 
-def plan(sums: Plan, study: Study) -> None:
+def plan(sums: Plan, study: ResolvedSettings) -> None:
     for metric in study.metrics:
         for each in study.scores(metric):
             sums.interval(each)
@@ -33,12 +33,12 @@ def plan(sums: Plan, study: Study) -> None:
         sums.wanted.sum(Node(sign, study.actual, ZERO), 0, sliced=False)
 
 
-def pairs(study: Study) -> list[tuple[Model, Model]]:
+def pairs(study: ResolvedSettings) -> list[tuple[Model, Model]]:
     """Every pair of models, the baseline always second."""
     return list(combinations([*study.challengers, study.baseline], 2))
 
 
-def suitable(study: Study, scorer: Scorer) -> list[Metric]:
+def suitable(study: ResolvedSettings, scorer: Scorer) -> list[Metric]:
     """MAPE is a default only where the actuals keep to one side of zero."""
     config, sums = study.config, scorer.sums
     asked = config.metrics or study.deciding is point.MAPE or any(gate[1] is point.MAPE for gate in study.gates)
@@ -46,7 +46,7 @@ def suitable(study: Study, scorer: Scorer) -> list[Metric]:
     return [m for m in study.metrics if m is not point.MAPE or asked or one_side == sums.overall(ONE, 0)]
 
 
-def metrics_table(study: Study, metrics: Sequence[Metric], scorer: Scorer, names: SliceNames) -> pa.Table:
+def metrics_table(study: ResolvedSettings, metrics: Sequence[Metric], scorer: Scorer, names: SliceNames) -> pa.Table:
     def block(each: Score) -> dict[str, Any]:
         found = scorer.estimate(each)
         low, high = found.interval(scorer.level, each.metric.range)
@@ -76,7 +76,7 @@ def compare(scorer: Scorer, a: Score, b: Score) -> tuple[Estimate, Floats, Float
     return difference, plain, cautious
 
 
-def pairwise_p(study: Study, overall: Scorer) -> dict[frozenset[str], tuple[float, str | None]]:
+def pairwise_p(study: ResolvedSettings, overall: Scorer) -> dict[frozenset[str], tuple[float, str | None]]:
     """On the deciding metric, each pair's p-value, adjusted over all pairs since the best is picked afterwards."""
     found = [compare(overall, score(study.deciding, a), score(study.deciding, b)) for a, b in pairs(study)]
     adjusted = holm([cautious[0] for _, _, cautious in found])
@@ -87,7 +87,7 @@ def pairwise_p(study: Study, overall: Scorer) -> dict[frozenset[str], tuple[floa
 
 
 def comparisons_table(
-    study: Study,
+    study: ResolvedSettings,
     metrics: Sequence[Metric],
     scorer: Scorer,
     names: SliceNames,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from offby.analysis.study import Study
-from offby.engine.distribution import Distributions, Entries
+from offby.analysis.study import ResolvedSettings
+from offby.engine.distribution import Distributions, Histogram
 from offby.metrics.expression import Node
 from offby.metrics.rows import Model
 from offby.words import round_step
@@ -16,7 +16,7 @@ from offby.words import round_step
 BANDS, BARS, WORST = 10, 40, 0.01
 
 
-def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
+def terms(study: ResolvedSettings) -> tuple[tuple[Node, Node], ...]:
     """The predictions' distributions serve one chart alone, so a run without a report spares itself them."""
     errors = [(model.error, study.loss_terms(model)[0]) for model in study.models]
     predictions = [(model.prediction, study.actual) for model in study.models if study.config.report]
@@ -24,15 +24,15 @@ def terms(study: Study) -> tuple[tuple[Node, Node], ...]:
 
 
 class Shapes:
-    def __init__(self, study: Study, distributions: Distributions) -> None:
+    def __init__(self, study: ResolvedSettings, distributions: Distributions) -> None:
         self._models, self._calibrated, self.exact = study.models, study.config.report, distributions.exact
         self._entries = lru_cache(maxsize=8)(lambda column: next(distributions.entries(column)))
 
     @property
-    def actuals(self) -> Entries:
+    def actuals(self) -> Histogram:
         return self._entries(0)
 
-    def errors(self, model: Model) -> Entries:
+    def errors(self, model: Model) -> Histogram:
         return self._entries(1 + self._models.index(model))
 
     def error_bars(self) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from offby.config import code
-from offby.config.settings import Config, Cut, Gate, Scenario
+from offby.config.settings import Config, Gate, Scenario, SliceSpec
 from offby.errors import ConfigError
 from offby.metrics import catalogue, point
 from offby.metrics.cost import Cost, cost_metric
@@ -16,16 +16,16 @@ from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
 from offby.reading.dataset import RMS_SCALE, SCALE
 from offby.reading.source import Needs
-from offby.validation.screen import Screen
+from offby.validation.validator import Validator
 from offby.words import suggestion
 
-Slicing = tuple[Cut, ...]
+Slicing = tuple[SliceSpec, ...]
 
 _runs = count()
 
 
 @dataclass(frozen=True)
-class Study:
+class ResolvedSettings:
     config: Config
     models: tuple[Model, ...]
     baseline: Model
@@ -35,7 +35,7 @@ class Study:
     gates: tuple[tuple[Gate, Metric, tuple[Model, ...]], ...]
 
     @classmethod
-    def of(cls, config: Config, sides: Mapping[str | None, Mapping[str, str]]) -> "Study":
+    def of(cls, config: Config, sides: Mapping[str | None, Mapping[str, str]]) -> "ResolvedSettings":
         models, baseline = _models(config, sides)
         costs = _costs(config)
         own = {"cost": cost_metric(costs["base"])} if costs else {}
@@ -76,43 +76,45 @@ class Study:
         return list(dict.fromkeys([*map(tuple, self.config.slices), *gated]))
 
     def gate_slicing(self, gate: Gate) -> Slicing:
-        """A bare column in a gate means that column as `slices` cuts it."""
-        cuts = gate.per or [Cut(column=name) for name in gate.where]
+        """A bare column in a gate means that column as `slices` specs it."""
+        specs = gate.per or [SliceSpec(column=name) for name in gate.where]
         alike = [
-            each for each in self.config.slices if sorted(c.column for c in each) == sorted(c.column for c in cuts)
+            each for each in self.config.slices if sorted(c.column for c in each) == sorted(c.column for c in specs)
         ]
-        if alike and cuts not in alike and all(cut.bare for cut in cuts):
+        if alike and specs not in alike and all(spec.bare for spec in specs):
             return tuple(alike[0])
-        return tuple(cuts)
+        return tuple(specs)
 
     @property
-    def cluster(self) -> Cut | None:
+    def cluster(self) -> SliceSpec | None:
         columns = self.config.columns
         by_series = columns.series and not self.config.intervals.independent
-        return columns.cluster or (Cut(column=columns.series or "") if by_series else None)
+        return columns.cluster or (SliceSpec(column=columns.series or "") if by_series else None)
 
     @cached_property
     def context(self) -> list[str]:
         columns = self.config.columns
-        cuts = [cut.column for cut in [*(cut for each in self.slicings for cut in each), *self.config.discover]]
-        usual = [name for name in (columns.time, columns.series, *cuts, columns.weight) if name]
+        specs = [spec.column for spec in [*(spec for each in self.slicings for spec in each), *self.config.discover]]
+        usual = [name for name in (columns.time, columns.series, *specs, columns.weight) if name]
         return list(dict.fromkeys(self.config.large_errors.context or usual))
 
     @cached_property
-    def screen(self) -> Screen:
+    def validator(self) -> Validator:
         config, columns = self.config, self.config.columns
         predictions = _columns(n for m in self.models for n in (m.prediction, *(node for _, node in m.quantiles)))
         scales = _columns(node for node in (self.baseline.scale, self.baseline.rms_scale) if node)
         priced = _columns([self.weight, *(trace(cost.total, self.baseline) for cost in self.costs.values())])
         used = [*priced, *(name for name in _columns(self._terms()) if name not in (*scales, *priced))]
         rates = (v for cost in self.costs.values() for v in (cost.over, cost.under, cost.tolerance, cost.penalty))
-        return Screen(
+        return Validator(
             actual=self.actual.op,
             predictions=predictions,
             required=tuple(name for name in used if name not in (self.actual.op, *predictions)),
             non_negative=tuple(name for name in [columns.weight, *scales, *rates] if isinstance(name, str)),
-            optional=(*scales, *(cut.column for cut in config.cuts if cut.bins)),
-            times=tuple(dict.fromkeys(filter(None, [columns.time, *(cut.column for cut in config.cuts if cut.by)]))),
+            optional=(*scales, *(spec.column for spec in config.slice_specs if spec.bins)),
+            times=tuple(
+                dict.fromkeys(filter(None, [columns.time, *(spec.column for spec in config.slice_specs if spec.by)]))
+            ),
             ids=tuple(columns.id),
             blocks=tuple(filter(None, [columns.time, self.cluster.column if self.cluster else None])),
             rules=tuple(config.rules),
@@ -121,12 +123,14 @@ class Study:
 
     @property
     def needs(self) -> Needs:
-        config, screen = self.config, self.screen
-        cuts = [*(cut for each in self.slicings for cut in each), *config.discover]
-        groups = [cut.column for cut in cuts if cut.bare]
+        config, validator = self.config, self.validator
+        specs = [*(spec for each in self.slicings for spec in each), *config.discover]
+        groups = [spec.column for spec in specs if spec.bare]
         keys = (*([self.cluster.column] if self.cluster else []), *(rule.column for rule in config.rules))
         series = [config.columns.series] if config.columns.series else []
-        return Needs(tuple(screen.numbers), (*groups, *series), screen.times, screen.ids, keys, tuple(self.context))
+        return Needs(
+            tuple(validator.numbers), (*groups, *series), validator.times, validator.ids, keys, tuple(self.context)
+        )
 
     def loss_terms(self, model: Model) -> tuple[Node, Node]:
         """The two terms whose sums `loss` is the ratio of: a row's loss, and whether the row counts."""

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from offby.compiled import vectors
-from offby.engine import kernel
+from offby.compiled import kernel, vectors
 from offby.engine.job import Summary
-from offby.engine.keys import Key
+from offby.engine.keys import GroupKey
 from offby.engine.program import weighted_parts
 from offby.engine.tables import Table
 from offby.metrics.expression import ONE, Floats, Ints, Node
@@ -96,7 +95,7 @@ class SliceSums:
         places[self.orders[at]] = np.arange(self.starts[at], self.starts[at + 1])
         return places
 
-    def labels(self, at: int) -> dict[Key, pa.Array]:
+    def labels(self, at: int) -> dict[GroupKey, pa.Array]:
         """Per key of one grouping, the label of each slice."""
         table, vocabularies = self.tables[at], self._measured.summary.tables.vocabularies
         pairs = zip(table.grouping.keys, table.codes(), strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from offby.analysis.hindsight import Constant
 from offby.analysis.scorer import Scorer
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.metrics import point
 from offby.metrics.cost import cost_metric
 from offby.metrics.definition import Best, Metric, score
@@ -16,7 +16,7 @@ from offby.metrics.rows import Model
 from offby.words import amount, listing, metric_title, metric_value, number, percent, statistic
 
 
-def ranking(study: Study, overall: Scorer, metric: Metric) -> list[tuple[Model, float]]:
+def ranking(study: ResolvedSettings, overall: Scorer, metric: Metric) -> list[tuple[Model, float]]:
     """The models that have a value, best first. Among equals the baseline leads, then the order of the settings."""
     values = [
         (model, float(overall.value(score(metric, model))[0][0])) for model in [study.baseline, *study.challengers]
@@ -28,7 +28,7 @@ def ranking(study: Study, overall: Scorer, metric: Metric) -> list[tuple[Model, 
 
 @dataclass(frozen=True)
 class Verdict:
-    study: Study
+    study: ResolvedSettings
     overall: Scorer
     pairwise: Mapping[frozenset[str], tuple[float, str | None]]
     constant: Constant | None

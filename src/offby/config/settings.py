@@ -110,7 +110,7 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None or key in nullable}
 
 
-class Cut(Section):
+class SliceSpec(Section):
     """One column as a way to group rows: by its values, by numeric bins or by calendar periods."""
 
     column: str
@@ -134,8 +134,8 @@ class Cut(Section):
         return self
 
 
-AnyCut = Annotated[Cut, BeforeValidator(_named_by("column"))]
-Slicing = Annotated[Several[AnyCut], Field(min_length=1, max_length=8)]
+AnySliceSpec = Annotated[SliceSpec, BeforeValidator(_named_by("column"))]
+Slicing = Annotated[Several[AnySliceSpec], Field(min_length=1, max_length=8)]
 
 
 class Columns(Section):
@@ -146,7 +146,7 @@ class Columns(Section):
     id: Several[str] = []
     time: str | None = None
     weight: str | None = None
-    cluster: AnyCut | None = None
+    cluster: AnySliceSpec | None = None
     series: str | None = None
     scale: str | None = None
     rms_scale: str | None = None
@@ -291,7 +291,7 @@ class Config(Section):
     labels: dict[str, Text] = {}
     columns: Columns = Field(default_factory=Columns)
     slices: Several[Slicing] = Field([], max_length=MAX_SLICINGS)
-    discover: Several[AnyCut] = Field([], max_length=20)
+    discover: Several[AnySliceSpec] = Field([], max_length=20)
     min_rows: int = Field(30, ge=0)
     metrics: Annotated[Several[Code], Field(min_length=1, max_length=200)] | None = None
     estimates: dict[str, Annotated[Level | None, BeforeValidator(_level)]] = {}
@@ -317,8 +317,8 @@ class Config(Section):
         return name
 
     @property
-    def cuts(self) -> list[Cut]:
+    def slice_specs(self) -> list[SliceSpec]:
         """Every way in which the settings group rows."""
-        gated = [gate.per or [Cut(column=name) for name in gate.where] for gate in self.gates]
+        gated = [gate.per or [SliceSpec(column=name) for name in gate.where] for gate in self.gates]
         cluster = [self.columns.cluster] if self.columns.cluster else []
-        return [cut for slicing in [*self.slices, *gated, self.discover, cluster] for cut in slicing]
+        return [spec for slicing in [*self.slices, *gated, self.discover, cluster] for spec in slicing]

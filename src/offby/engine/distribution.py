@@ -25,7 +25,7 @@ _NONE = read_only(np.zeros(0))
 
 
 @dataclass(frozen=True)
-class Entries:
+class Histogram:
     """One column's distribution, in ascending order of value."""
 
     values: Floats
@@ -41,8 +41,8 @@ class Entries:
         """The quantile of all groups together."""
         return float(_quantiles(self.values, self.weights, np.zeros_like(self.groups), level, 1)[0])
 
-    def only(self, rows: Any) -> "Entries":
-        return Entries(self.values[rows], self.weights[rows], self.carried[rows], self.groups[rows])
+    def only(self, rows: Any) -> "Histogram":
+        return Histogram(self.values[rows], self.weights[rows], self.carried[rows], self.groups[rows])
 
 
 class _Rows(NamedTuple):
@@ -80,7 +80,7 @@ class Distributions:
             for grid, others, move in zip(mine, theirs, moves, strict=True):
                 grid.merge(others, move)
 
-    def entries(self, column: int) -> Iterator[Entries]:
+    def entries(self, column: int) -> Iterator[Histogram]:
         """One for each grouping."""
         if not self.exact:
             yield from (grid.entries() for grid in self._grids[column])
@@ -93,7 +93,7 @@ class Distributions:
         carries = self._kept[0].carried
         carried = weights * np.concatenate([rows.carried[column] for rows in self._kept])[order] if carries else weights
         for groups in zip(*(rows.groups for rows in self._kept), strict=True):
-            yield Entries(values, weights, carried, np.concatenate(groups, dtype=np.int32)[order])
+            yield Histogram(values, weights, carried, np.concatenate(groups, dtype=np.int32)[order])
 
 
 class _Grid:
@@ -117,7 +117,7 @@ class _Grid:
         slots = self._index.slots(moves[groups].astype(np.int64) << _PAGE_BITS | pages)
         _add_pages(self._room(), slots, other._pages)
 
-    def entries(self) -> Entries:
+    def entries(self) -> Histogram:
         groups, pages = np.divmod(self._index.keys, 1 << _PAGE_BITS)
         slots, buckets, sums = _used_buckets(self._pages, pages)
         middles = (buckets << uint64(_DROPPED_BITS) | uint64(1 << _DROPPED_BITS - 1)).view(np.float64)
@@ -126,7 +126,7 @@ class _Grid:
         if sums.shape[1] > 1:  # the mean of the bucket's rows, whatever their group
             same = np.unique(middles, return_inverse=True)[1]
             middles = (np.bincount(same, sums[:, 1]) / np.bincount(same, sums[:, 0]))[same]
-        return Entries(middles, np.ascontiguousarray(sums[:, 0]), sums[:, -1], groups.astype(np.int32)[slots])
+        return Histogram(middles, np.ascontiguousarray(sums[:, 0]), sums[:, -1], groups.astype(np.int32)[slots])
 
     def _room(self) -> Floats:
         if len(self._pages) < self._index.capacity:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from offby.engine.distribution import Distributions
-from offby.engine.keys import Blocks, Key
+from offby.engine.keys import Blocks, GroupKey
 from offby.engine.largest import Keep, Largest
-from offby.engine.program import Machine, Program, Wanted
+from offby.engine.program import AggregationPlan, Machine, Program
 from offby.engine.tables import Grouping, Tables
 from offby.metrics.expression import ONE, Floats, Node
 from offby.reading.batch import Batch
@@ -18,13 +18,13 @@ from offby.reading.batch import Batch
 
 @dataclass(frozen=True)
 class Job:
-    wanted: Wanted
+    wanted: AggregationPlan
     groupings: tuple[Grouping, ...]  # the first has no keys: all rows
     rows: int
     blocks: Blocks | None = None
     with_quantiles: tuple[int, ...] = ()  # the groupings that need the wanted quantiles
     shapes: tuple[tuple[Node, Node], ...] = ()  # terms whose overall distribution is kept, each with one to carry
-    halves: Key | None = None  # the shapes are kept apart for its two codes
+    halves: GroupKey | None = None  # the shapes are kept apart for its two codes
     keep: Keep | None = None
 
     @cached_property

@@ -33,7 +33,7 @@ _FORMATS = {
 
 
 @dataclass(frozen=True)
-class Key:
+class GroupKey:
     column: str
 
     @property
@@ -64,7 +64,7 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Values(Key):
+class Values(GroupKey):
     order: tuple[str, ...] = ()
 
     def _encode(self, batch: Batch) -> tuple[Ints, pa.Array]:
@@ -81,7 +81,7 @@ class Values(Key):
 
 
 @dataclass(frozen=True)
-class Bins(Key):
+class Bins(GroupKey):
     edges: tuple[float, ...]
 
     @cached_property
@@ -101,7 +101,7 @@ class Bins(Key):
 
 
 @dataclass(frozen=True)
-class Periods(Key):
+class Periods(GroupKey):
     """Calendar periods in the column's own time zone."""
 
     by: str
@@ -169,7 +169,7 @@ def _ticks(times: pa.Array, seconds: int) -> tuple[Ints, pa.Array]:
 class Blocks:
     """Rows that may depend on each other, numbered: clusters, or periods in the order of time."""
 
-    key: Key
+    key: GroupKey
     labels: tuple[str | None, ...] | None  # None where there are so many that they are hashed into `count` groups
     count: int
     in_time: bool = False
@@ -201,7 +201,7 @@ def _groups(columns: list[Any], count: int) -> Ints:
 
 
 @dataclass(frozen=True)
-class Halves(Key):
+class HoldoutSplit(GroupKey):
     """Splits the rows into those to fit on and those to measure on: by their blocks, or else by their content."""
 
     others: tuple[str, ...] = ()

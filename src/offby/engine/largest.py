@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.compiled import compiled, read_only
-from offby.engine.keys import Key
+from offby.engine.keys import GroupKey
 from offby.metrics.expression import Floats, Ints, Node
 from offby.reading.batch import Batch
 from offby.reading.values import is_text, to_text
@@ -25,7 +25,7 @@ class Keep:
     numeric: frozenset[str]  # the columns that hold numbers in every file
     numbers: tuple[str, ...]
     context: tuple[str, ...]
-    keys: tuple[Key, ...]
+    keys: tuple[GroupKey, ...]
 
     @property
     def columns(self) -> list[str]:
@@ -133,7 +133,7 @@ class KeptRows:
     def context(self, name: str) -> list[str | None]:
         return self.table[f"context {name}"].to_pylist()
 
-    def labels(self, key: Key) -> pa.Array:
+    def labels(self, key: GroupKey) -> pa.Array:
         return self.table[f"key {self.keep.keys.index(key)}"].combine_chunks()
 
 

@@ -11,7 +11,7 @@ from offby.reading.batch import Batch
 from offby.reading.problems import Tally, repeated_id
 from offby.reading.source import Source
 from offby.validation.ids import IdHashes, IdRanges, Suspects
-from offby.validation.screen import NO_OUTCOME, Ledger, Screen
+from offby.validation.validator import NO_OUTCOME, ValidationReport, Validator
 
 
 class Nothing:
@@ -25,11 +25,11 @@ class Nothing:
 
 
 class _Scored(Generic[M]):
-    def __init__(self, screen: Screen, start: Callable[[], M]) -> None:
-        self.screen, self.summary = screen, start()
+    def __init__(self, validator: Validator, start: Callable[[], M]) -> None:
+        self.validator, self.summary = validator, start()
 
     def add(self, batch: Batch) -> None:
-        if len(scored := self.screen.scored(batch)):
+        if len(scored := self.validator.scored(batch)):
             self.summary.add(scored)
 
     def merge(self, other: "_Scored[M]") -> None:
@@ -38,57 +38,57 @@ class _Scored(Generic[M]):
 
 class _Validated(_Scored[M]):
     def __init__(
-        self, screen: Screen, start: Callable[[], M], watch: Callable[[], IdRanges | IdHashes | Nothing]
+        self, validator: Validator, start: Callable[[], M], watch: Callable[[], IdRanges | IdHashes | Nothing]
     ) -> None:
-        super().__init__(screen, start)
-        self.ledger, self.ids = Ledger(), watch()
+        super().__init__(validator, start)
+        self.report, self.ids = ValidationReport(), watch()
 
     def add(self, batch: Batch) -> None:
-        self.screen.check(batch, self.ledger)
+        self.validator.check(batch, self.report)
         self.ids.add(batch)
-        if not self.ledger.problems:  # else the rest is only read so that one message can name every problem
+        if not self.report.problems:  # else the rest is only read so that one message can name every problem
             super().add(batch)
 
     def merge(self, other: "_Validated[M]") -> None:  # type: ignore[override]
-        self.ledger.merge(other.ledger)
+        self.report.merge(other.report)
         self.ids.merge(other.ids)  # type: ignore[arg-type]
-        if not self.ledger.problems:
+        if not self.report.problems:
             super().merge(other)
 
 
 @dataclass(frozen=True)
 class Passes:
     source: Source
-    screen: Screen
+    validator: Validator
     runner: Runner
     threads: int
 
     def again(self, stage: str, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Summarise the scored rows, without validating them."""
-        columns = [*columns, *self.screen.deciding_columns]
-        return self.runner.fold(stage, self.source, columns, partial(_Scored, self.screen, start)).summary
+        columns = [*columns, *self.validator.deciding_columns]
+        return self.runner.fold(stage, self.source, columns, partial(_Scored, self.validator, start)).summary
 
-    def validating(self, columns: Sequence[str], start: Callable[[], M], ledger: Ledger) -> M:
-        """Validate all rows into the ledger and summarise those that are scored, or refuse the input."""
-        source, screen = self.source, self.screen
-        unchecked = screen.ids and not source.origins  # matching has already refused repeated ids
-        begin = partial(_Validated, screen, start, self._id_watch() if unchecked else Nothing)
-        seen = self.runner.fold("Scoring", source, [*columns, *screen.columns], begin)
-        ledger.merge(seen.ledger)
-        screen.check_totals(ledger)
-        if unchecked and (tally := self.repeated(screen.ids, seen.ids)).rows:
-            ledger.problems.add(repeated_id(screen.ids), tally)
-        ledger.problems.refuse(ledger.read, source.origins.items())
-        if ledger.read == ledger.excluded.total():
-            why = f'all {ledger.read:,} rows lack a value in "{screen.actual}"'
-            why = why if ledger.excluded[NO_OUTCOME] == ledger.read else "no row has an outcome and every prediction"
+    def validating(self, columns: Sequence[str], start: Callable[[], M], report: ValidationReport) -> M:
+        """Validate all rows into the report and summarise those that are scored, or refuse the input."""
+        source, validator = self.source, self.validator
+        unchecked = validator.ids and not source.origins  # matching has already refused repeated ids
+        begin = partial(_Validated, validator, start, self._id_watch() if unchecked else Nothing)
+        seen = self.runner.fold("Scoring", source, [*columns, *validator.columns], begin)
+        report.merge(seen.report)
+        validator.check_totals(report)
+        if unchecked and (tally := self.repeated(validator.ids, seen.ids)).rows:
+            report.problems.add(repeated_id(validator.ids), tally)
+        report.problems.refuse(report.read, source.origins.items())
+        if report.read == report.excluded.total():
+            why = f'all {report.read:,} rows lack a value in "{validator.actual}"'
+            why = why if report.excluded[NO_OUTCOME] == report.read else "no row has an outcome and every prediction"
             raise InputRefused(
-                f"Refused {source.label}: {why if ledger.read else 'it has no rows'}, so none can be scored."
+                f"Refused {source.label}: {why if report.read else 'it has no rows'}, so none can be scored."
             )
         return seen.summary
 
     def _id_watch(self) -> Callable[[], IdRanges | IdHashes | Nothing]:
-        ids = self.screen.ids
+        ids = self.validator.ids
         if len(ids) == 1 and self.runner.glance(self.source, ids, lambda batch: IdRanges.ascend(batch.keys(ids[0]))):
             return partial(IdRanges, ids[0])
         return partial(IdHashes, ids) if self.runner.in_process else Nothing

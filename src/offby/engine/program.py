@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from offby.compiled import kernel
 from offby.compiled.vectors import LANES, MAXIMA, OPCODES, SHIFT, TILE, WEIGHT
-from offby.engine import kernel
 from offby.metrics.expression import ONE, ZERO, Floats, Ints, Node, additive_parts, apply
 from offby.reading.batch import Batch
 
@@ -28,7 +28,7 @@ def weighted_parts(node: Node, weight: Node, power: int | None) -> list[tuple[fl
 
 
 @dataclass
-class Wanted:
+class AggregationPlan:
     """What one pass over the rows must find out. The dicts are ordered sets."""
 
     actual: Node

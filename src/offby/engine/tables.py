@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from offby.compiled import hot, read_only
+from offby.compiled import hot, kernel, read_only
 from offby.compiled.index import Index
-from offby.engine import kernel
-from offby.engine.keys import Blocks, Key, Values
+from offby.engine.keys import Blocks, GroupKey, Values
 from offby.engine.program import Program, aligned_zeros
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
@@ -28,7 +27,7 @@ _FEW_CELLS = 64
 
 @dataclass(frozen=True)
 class Grouping:
-    keys: tuple[Key, ...] = ()
+    keys: tuple[GroupKey, ...] = ()
     blocked: bool = True  # whether it needs intervals, and so its sums per block
     limit: int = MAX_SLICES
 
@@ -104,7 +103,7 @@ class Table:
 class _Cross:
     """Dense cells for every combination of a few small keys, which several slicings are later rolled up from."""
 
-    sizes: dict[Key, int]
+    sizes: dict[GroupKey, int]
     blocks: int
     tables: list[Table] = field(default_factory=list)
     cells: Floats = field(init=False)
@@ -114,7 +113,7 @@ class _Cross:
         """Rows take turns among copies of a tiny cross: no addition waits for the last, and rounding is less."""
         return max(_FEW_CELLS // self.size_with({}, 1), 1)
 
-    def size_with(self, sizes: dict[Key, int], blocks: int) -> int:
+    def size_with(self, sizes: dict[GroupKey, int], blocks: int) -> int:
         return math.prod((self.sizes | sizes).values()) * max(self.blocks, blocks)
 
 
@@ -152,7 +151,7 @@ class Tables:
     def slots(self, batch: Batch, table: Table) -> Ints:
         """Each row's slice in one table."""
 
-        def codes(key: Key) -> Ints:
+        def codes(key: GroupKey) -> Ints:
             own, labels = key.encode(batch)
             return batch.once(("codes", key), lambda: self.vocabularies[key].numbers(labels).take(own, mode="clip"))
 
@@ -200,7 +199,7 @@ class Tables:
         self.flush()
         self._planned, self._direct, room = now, [], min(CROSS_CELLS, rows // 8)
 
-        def shape(table: Table) -> tuple[dict[Key, int], int]:
+        def shape(table: Table) -> tuple[dict[GroupKey, int], int]:
             blocks = self.blocks.count if self.blocks and table.grouping.blocked else 1
             return {key: len(self.vocabularies[key]) for key in table.grouping.keys}, blocks
 

@@ -72,7 +72,7 @@ def mentioned(config: Config) -> list[str]:
     amounts = [v for s in scenarios for v in (s.over, s.under, s.capacity, s.floor, s.tolerance)]
     amounts += [v for s in scenarios if s.penalty for v in (s.penalty.amount, s.penalty.beyond)]
     names = [c.actual, *prediction_columns(c), c.model, *c.id, c.time, c.weight, c.series, c.scale, c.rms_scale]
-    others = [*(cut.column for cut in config.cuts), *(rule.column for rule in config.rules)]
+    others = [*(spec.column for spec in config.slice_specs), *(rule.column for rule in config.rules)]
     return [name for name in [*names, *amounts, *others, *config.large_errors.context] if isinstance(name, str)]
 
 

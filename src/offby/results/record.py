@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from offby.analysis.answers import Answers
 from offby.analysis.measuring import Measurement
-from offby.analysis.study import Study
+from offby.analysis.study import ResolvedSettings
 from offby.config import code
 from offby.config.settings import Config
 from offby.reading.dataset import Dataset
@@ -19,7 +19,7 @@ from offby.results.history import History
 from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed
 from offby.storage import redact
-from offby.validation.screen import Ledger
+from offby.validation.validator import ValidationReport
 from offby.version import __version__
 
 
@@ -28,7 +28,7 @@ def settings(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json")
 
 
-def resolved(study: Study) -> dict[str, Any]:
+def resolved(study: ResolvedSettings) -> dict[str, Any]:
     """The same, with what they left to offby filled in."""
     chosen = {"name": run_name(study.config), "baseline": study.baseline.name, "decide_by": study.deciding.name}
     return settings(study.config) | chosen
@@ -63,21 +63,21 @@ def run_key(config: Config, inputs: list[Input]) -> str | None:
     ]
 
 
-def rows(dataset: Dataset, ledger: Ledger) -> dict[str, Any]:
+def rows(dataset: Dataset, report: ValidationReport) -> dict[str, Any]:
     unpredicted = dataset.matched.unpredicted if dataset.matched else 0
-    excluded = dict(sorted(ledger.excluded.items())) | ({"unmatched_outcome": unpredicted} if unpredicted else {})
+    excluded = dict(sorted(report.excluded.items())) | ({"unmatched_outcome": unpredicted} if unpredicted else {})
     return {
-        "read": ledger.read + unpredicted,
-        "scored": ledger.read - ledger.excluded.total(),
+        "read": report.read + unpredicted,
+        "scored": report.read - report.excluded.total(),
         "excluded": excluded,
     }
 
 
 def assemble(
     given: Config,
-    study: Study,
+    study: ResolvedSettings,
     dataset: Dataset,
-    ledger: Ledger,
+    report: ValidationReport,
     measurement: Measurement,
     answers: Answers,
     history: History,
@@ -95,7 +95,7 @@ def assemble(
         "offby_version": __version__,
         "passed": pc.all(tables["gates"]["passed"]).as_py() is not False,
         "verdict": answers.verdict,
-        "rows": rows(dataset, ledger),
+        "rows": rows(dataset, report),
         "intervals": {"level": given.intervals.level} | measurement.dependence(),
         "models": [model.name for model in study.models],
         "metrics": {

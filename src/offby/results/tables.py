@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.errors import OffbyError
-from offby.validation.screen import failures
+from offby.validation.validator import failures
 
 _TYPES = {
     "text": pa.string(),

@@ -26,7 +26,7 @@ from offby.reading.files import Described, find_column
 from offby.reading.problems import Problems, Tally, Violation
 from offby.reading.source import Source
 from offby.reading.values import to_text
-from offby.validation.screen import failures
+from offby.validation.validator import failures
 
 WHOLE_CELLS = 20_000_000  # up to here, the input is validated as one frame
 KEY = "(unique key)"

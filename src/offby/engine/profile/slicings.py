@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from offby.config.settings import Cut
-from offby.engine.keys import Bins, Key, Periods, Values
+from offby.config.settings import SliceSpec
+from offby.engine.keys import Bins, GroupKey, Periods, Values
 from offby.engine.passes import Passes
-from offby.engine.survey.probes import Spread, find_labels, find_spreads, refined
+from offby.engine.profile.probes import Spread, find_labels, find_spreads, refined
 from offby.errors import InputRefused
 
 FEW_VALUES = 30  # a number with no more distinct values than this is a category, not a measurement
@@ -18,7 +18,12 @@ class Cuts:
     """The key of each cut. It reads nothing where the settings leave nothing open."""
 
     def __init__(
-        self, passes: Passes, sliced: Sequence[Cut], searched: Sequence[Cut], cluster: Cut | None, earlier: Edges
+        self,
+        passes: Passes,
+        sliced: Sequence[SliceSpec],
+        searched: Sequence[SliceSpec],
+        cluster: SliceSpec | None,
+        earlier: Edges,
     ) -> None:
         self._passes, self._source, self._spreads = passes, passes.source, dict[str, Spread]()
         in_slices, in_search = self._with_implied_bins(sliced, searched)
@@ -28,15 +33,19 @@ class Cuts:
         self.searched = list(map(self._key, in_search))
         self.cluster = self._key(cluster) if cluster else None
 
-    def _with_implied_bins(self, sliced: Sequence[Cut], searched: Sequence[Cut]) -> tuple[list[Cut], list[Cut]]:
+    def _with_implied_bins(
+        self, sliced: Sequence[SliceSpec], searched: Sequence[SliceSpec]
+    ) -> tuple[list[SliceSpec], list[SliceSpec]]:
         """A bare column gets bins if it has many fractions or, in a search, many numbers of any kind."""
         candidates = {cut.column for cut in sliced if cut.bare} & self._source.fractional
         candidates |= {cut.column for cut in searched if cut.bare} & self._source.numeric
         labels = find_labels(self._passes, map(Values, candidates), FEW_VALUES)
         self._spreads = find_spreads(self._passes, (column for column, each in labels.items() if not each.complete))
 
-        def binned(cuts: Sequence[Cut], columns: set[str]) -> list[Cut]:
-            return [Cut(column=c.column, bins=DEFAULT_BINS) if c.bare and c.column in columns else c for c in cuts]
+        def binned(cuts: Sequence[SliceSpec], columns: set[str]) -> list[SliceSpec]:
+            return [
+                SliceSpec(column=c.column, bins=DEFAULT_BINS) if c.bare and c.column in columns else c for c in cuts
+            ]
 
         continuous = {column for column, spread in self._spreads.items() if not spread.whole}
         return binned(sliced, continuous), binned(searched, set(self._spreads))
@@ -50,7 +59,7 @@ class Cuts:
             for column, bins in sorted(wanted)
         }
 
-    def _key(self, cut: Cut) -> Key:
+    def _key(self, cut: SliceSpec) -> GroupKey:
         if cut.by and cut.column in self._source.numeric:
             raise InputRefused(
                 f'Refused {self._source.label}: "{cut.column}" holds numbers, and `by: {cut.by}` needs dates or '

@@ -41,7 +41,7 @@ def failures(schema: Any, frame: pd.DataFrame) -> list[SchemaError]:
 
 
 @dataclass
-class Ledger:
+class ValidationReport:
     """The account of the rows seen so far."""
 
     read: int = 0
@@ -50,7 +50,7 @@ class Ledger:
     notices: Problems = field(default_factory=Problems)  # these do not
     schema_in_batches: bool = False  # whether the user's own schema saw one batch at a time
 
-    def merge(self, other: "Ledger") -> None:
+    def merge(self, other: "ValidationReport") -> None:
         self.read += other.read
         self.excluded.update(other.excluded)
         self.problems.merge(other.problems)
@@ -58,7 +58,7 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class Screen:
+class Validator:
     actual: str
     predictions: tuple[str, ...]
     required: tuple[str, ...] = ()  # numbers that every scored row must have
@@ -70,7 +70,7 @@ class Screen:
     rules: tuple[Rule, ...] = field(default=(), hash=False)
     drop: bool = False
 
-    def for_source(self, source: Source) -> "Screen":
+    def for_source(self, source: Source) -> "Validator":
         """A time column that holds numbers counts steps, and a rule's bounds are as precise as its column."""
 
         def rounded(rule: Rule) -> Rule:
@@ -99,9 +99,9 @@ class Screen:
         left_out = self._left_out(batch)
         return batch.take(np.flatnonzero(~left_out)) if left_out is not None else batch
 
-    def check(self, batch: Batch, ledger: Ledger) -> None:
-        """Validate the batch, and enter it in the ledger."""
-        ledger.read += len(batch)
+    def check(self, batch: Batch, report: ValidationReport) -> None:
+        """Validate the batch, and enter it in the report."""
+        report.read += len(batch)
         schema, violations = _schema(self)
         frame = {str(at): column for at, column in enumerate(self._frame(batch))}
         for error in failures(schema, pd.DataFrame(frame, copy=False)):
@@ -110,18 +110,18 @@ class Screen:
             wrong = ~np.asarray(error.check_output, bool)
             violation = violations[error.check.name]
             unreadable = batch.read_numbers(violation.column)[1]
-            ledger.problems.note(violation, batch, wrong if unreadable is None else wrong & ~unreadable, self.ids)
+            report.problems.note(violation, batch, wrong if unreadable is None else wrong & ~unreadable, self.ids)
         for violation, rows in self._unusable(batch):
-            ledger.problems.note(violation, batch, rows, self.ids)
-        self._account(batch, ledger)
+            report.problems.note(violation, batch, rows, self.ids)
+        self._account(batch, report)
 
-    def check_totals(self, ledger: Ledger) -> None:
+    def check_totals(self, report: ValidationReport) -> None:
         """The rules that speak of all rows together."""
         for rule in self.rules:
-            tally = ledger.notices.found.get(_missing(rule.column))
-            if rule.max_missing is not None and tally and tally.rows > rule.max_missing * ledger.read:
+            tally = report.notices.found.get(_missing(rule.column))
+            if rule.max_missing is not None and tally and tally.rows > rule.max_missing * report.read:
                 what = f'no value in "{rule.column}", and your rule allows that in {rule.max_missing * 100:g}%'
-                ledger.problems.add(Violation("rule_max_missing", rule.column, what), tally)
+                report.problems.add(Violation("rule_max_missing", rule.column, what), tally)
 
     def _frame(self, batch: Batch) -> Iterator[Floats]:
         """The numbers to validate. A row that is not scored needs no prediction or weight."""
@@ -154,11 +154,11 @@ class Screen:
 
         return batch.once("left out", compute)
 
-    def _account(self, batch: Batch, ledger: Ledger) -> None:
+    def _account(self, batch: Batch, report: ValidationReport) -> None:
         left_out, no_outcome = self._left_out(batch), _gaps(batch, self.actual)
         if left_out is not None:
             without_outcome = 0 if no_outcome is None else int(no_outcome.sum())
-            ledger.excluded += Counter(
+            report.excluded += Counter(
                 {NO_OUTCOME: without_outcome, NO_PREDICTION: int(left_out.sum()) - without_outcome}
             )
         watched = [
@@ -167,7 +167,7 @@ class Screen:
             *(rule.column for rule in self.rules if rule.max_missing is not None),
         ]
         for name in dict.fromkeys(watched):
-            ledger.notices.note(_missing(name), batch, self._absent(batch, name), self.ids)
+            report.notices.note(_missing(name), batch, self._absent(batch, name), self.ids)
 
     def _absent(self, batch: Batch, name: str) -> Truths | None:
         if name in self.numbers or is_fractional(batch.column(name).type):
@@ -189,7 +189,7 @@ def _gaps(batch: Batch, name: str) -> Truths | None:
 
 
 @lru_cache(maxsize=64)
-def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Violation]]:
+def _schema(validator: Validator) -> tuple[pandera.DataFrameSchema, dict[str, Violation]]:
     """One column per number that the settings use, and the violation that each named check stands for."""
     violations: dict[str, Violation] = {}
 
@@ -203,15 +203,15 @@ def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Violatio
         yield check(
             Violation("finite", name, f'an infinite value in "{name}"', "Fix what produced it."), -most, most, True
         )
-        if name in screen.predictions and name != screen.actual:
+        if name in validator.predictions and name != validator.actual:
             yield check(
                 Violation("prediction_present", name, f'no prediction in "{name}"', _DROP), -np.inf, np.inf, False
             )
-        elif name in screen.required:
+        elif name in validator.required:
             yield check(Violation("value_present", name, f'no value in "{name}"'), -np.inf, np.inf, False)
-        if name in screen.non_negative:
+        if name in validator.non_negative:
             yield check(Violation("non_negative", name, f'a negative value in "{name}"', "", True), 0, np.inf, True)
-        for rule in (rule for rule in screen.rules if rule.column == name):
+        for rule in (rule for rule in validator.rules if rule.column == name):
             if rule.min is not None:
                 yield check(
                     Violation("rule_min", name, f'"{name}" below {rule.min:g}', "", True), rule.min, np.inf, True
@@ -222,7 +222,7 @@ def _schema(screen: Screen) -> tuple[pandera.DataFrameSchema, dict[str, Violatio
                 )
 
     columns = {
-        str(at): pandera.Column(checks=list(checks(name)), nullable=True) for at, name in enumerate(screen.numbers)
+        str(at): pandera.Column(checks=list(checks(name)), nullable=True) for at, name in enumerate(validator.numbers)
     }
     return pandera.DataFrameSchema(columns), violations
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from offby.engine.keys import Bins, Blocks, Key, Periods, Values
+from offby.engine.keys import Bins, Blocks, GroupKey, Periods, Values
 from offby.engine.passes import Passes
-from offby.engine.survey.probes import Labels, find_labels, find_spreads, refined
+from offby.engine.profile.probes import Labels, find_labels, find_spreads, refined
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
 
@@ -15,13 +15,13 @@ ENOUGH_PERIODS, MOST_PERIODS, MOST_DAYS = 20, 400, 200_000
 Window = dict[str, str]  # from, to and by
 
 
-def find_clusters(passes: Passes, key: Key) -> Blocks:
-    screen = passes.screen
+def find_clusters(passes: Passes, key: GroupKey) -> Blocks:
+    validator = passes.validator
 
     def are_many(batch: Batch) -> bool:
-        return len(scored := screen.scored(batch)) > MOST_CLUSTERS and len(key.observed(scored)) > MOST_CLUSTERS
+        return len(scored := validator.scored(batch)) > MOST_CLUSTERS and len(key.observed(scored)) > MOST_CLUSTERS
 
-    many = passes.runner.glance(passes.source, [key.column, *screen.deciding_columns], are_many)
+    many = passes.runner.glance(passes.source, [key.column, *validator.deciding_columns], are_many)
     if many or not (labels := _labels(passes, key, MOST_CLUSTERS)).complete:
         return Blocks(key, None, MOST_CLUSTERS)
     return Blocks(key, labels.ordered(), len(labels.seen) or 1)
@@ -63,5 +63,5 @@ def _calendar(passes: Passes, column: str) -> tuple[Blocks, Window | None]:
     return blocks, {"from": named[0], "to": named[-1], "by": by} if named else None
 
 
-def _labels(passes: Passes, key: Key, most: int) -> Labels:
+def _labels(passes: Passes, key: GroupKey, most: int) -> Labels:
     return find_labels(passes, [key], most)[key.column]

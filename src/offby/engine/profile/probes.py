@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from offby.engine.distribution import Distributions
-from offby.engine.keys import Key
+from offby.engine.keys import GroupKey
 from offby.engine.passes import Passes
 from offby.reading.batch import Batch
 
@@ -19,7 +19,7 @@ from offby.reading.batch import Batch
 class Labels:
     """A key's labels, until there are more than `most`."""
 
-    key: Key
+    key: GroupKey
     most: int
     seen: set[str | None] = field(default_factory=set)
 
@@ -91,10 +91,10 @@ class _PerColumn:
 
 
 def _look(passes: Passes, recipes: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
-    return passes.again("Surveying", list(recipes), partial(_PerColumn, recipes)).probes if recipes else {}
+    return passes.again("Profiling", list(recipes), partial(_PerColumn, recipes)).probes if recipes else {}
 
 
-def find_labels(passes: Passes, keys: Iterable[Key], most: int) -> dict[str, Labels]:
+def find_labels(passes: Passes, keys: Iterable[GroupKey], most: int) -> dict[str, Labels]:
     """By column."""
     return _look(passes, {key.column: partial(Labels, key, most) for key in keys})
 
