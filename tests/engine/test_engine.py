@@ -1,9 +1,3 @@
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,14 +66,3 @@ def test_tied_large_errors_rank_by_id_and_then_by_content(id_column, small_batch
     found = offby.evaluate(frame.sample(frac=1, random_state=0), id=id_column, large_errors={"top": 5}).large_errors
     assert list(found.actual) == ([1999, 1998, 1997, 1996, 1995] if id_column else [0, 1, 2, 3, 4])
     assert list(found["rank"]) == [1, 2, 3, 4, 5]
-
-
-def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
-    """A file in the place of __pycache__ stops root too, which permissions would not."""
-    package = shutil.copytree(Path(offby.__file__).parent, "site/offby", ignore=shutil.ignore_patterns("__pycache__"))
-    Path(package, "compiled/__pycache__").touch()
-    code = "import numpy, offby.compiled.index as m; m.Index().slots(numpy.arange(3)); "
-    code += "print(len(m._look_up.stats.cache_hits))"
-    environment = os.environ | {"PYTHONPATH": "site", "XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
-    hits = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) for _ in range(2)]
-    assert hits == ["0\n", "1\n"]

@@ -75,7 +75,7 @@ class SliceSums:
         pooled = np.zeros((len(self), self._program.width))
         for at, table in enumerate(self.tables):
             slots, _, cells = table.filled()
-            kernel.absorb(pooled, self.places(at)[slots], cells, self._program.lane_count)
+            kernel.absorb(pooled, self.places(at)[slots], cells, self._program.layout)
         self._lanes = np.ascontiguousarray(pooled.T)
         self._tail, self._lane_of = self._lanes[self._program.lane_count :], self._program.lanes
         if unsliced:

@@ -10,7 +10,7 @@ import numpy as np
 
 from offby.analysis.inference import skewness
 from offby.analysis.sums import SliceSums
-from offby.compiled import compiled
+from offby.compiled.cosines import energy_in_cosines
 from offby.metrics.definition import Score
 from offby.metrics.expression import ONE, Floats, Ints, Node, apply
 
@@ -122,7 +122,7 @@ class Jackknife:
     def spread(self, combination: Combination) -> Spread:
         slices = self._cells.slices
         influence: Any = sum((k[slices] if np.ndim(k) else k) * self._influence(each) for k, each in combination)
-        energy = _energy(influence, self._starts, self._df)
+        energy = energy_in_cosines(influence, self._starts, self._df)
         overall = influence[: self._starts[1]]
         skew = skewness(np.float64(len(overall)), *(np.sum(overall**power) for power in (1, 2, 3)))
         variance = energy * (self.units - 1) ** 2 / (self.units * self._df)
@@ -144,7 +144,7 @@ class Jackknife:
             cells = cells[:, :, cells[1].any(axis=0)]
             blocks, df, totals = cells.shape[2], self._df[span], cells.sum(axis=2, keepdims=True)
             influence = log_ratio(totals) - log_ratio(totals - cells)
-            energy = _energy(influence.ravel(), blocks * np.arange(len(df) + 1), df)
+            energy = energy_in_cosines(influence.ravel(), blocks * np.arange(len(df) + 1), df)
             se = np.sqrt(energy * (blocks - 1) ** 2 / (blocks * df))
             t[span] = np.where((self.units[span] >= 0.8 * blocks) & (se > 1e-9), log_ratio(totals)[:, 0] / se, np.nan)
         return t
@@ -158,40 +158,6 @@ class Jackknife:
         return score.value(sums)[cells.slices] - score.value(
             _Altered(without, lambda: sums.actual_variance()[cells.slices])
         )
-
-
-@compiled
-def _energy(influence: Any, starts: Any, df: Any) -> Any:
-    """Per slice, the squared projections of the influences on the `df` slowest cosines.
-
-    All the cosines together give the plain sum of squares around the mean, and so the plain jackknife.
-    """
-    energy = np.zeros(len(df))
-    cosines, known = np.empty((0, 0)), -1
-    for s in range(len(df)):
-        u, terms = influence[starts[s] : starts[s + 1]], int(df[s])
-        if terms == 0:
-            continue
-        if terms == len(u) - 1:
-            mean = u.mean()
-            for value in u:
-                energy[s] += (value - mean) ** 2
-            continue
-        if known != len(u) or cosines.shape[1] != terms:
-            cosines, known = np.empty((len(u), terms)), len(u)
-            for t in range(len(u)):
-                first = np.cos(np.pi * (t + 0.5) / len(u))
-                before, now = 1.0, first
-                for j in range(terms):
-                    cosines[t, j] = now
-                    before, now = now, 2 * first * now - before
-        projections = np.zeros(terms)
-        for t in range(len(u)):
-            for j in range(terms):
-                projections[j] += u[t] * cosines[t, j]
-        for value in projections:
-            energy[s] += value**2 * 2 / len(u)
-    return energy
 
 
 class AcrossSeries:

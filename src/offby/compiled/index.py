@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from offby.compiled import hot, read_only
+from offby.compiled.jit import hot, read_only
 from offby.compiled.vectors import prefetch
 
 Ints = NDArray[Any]

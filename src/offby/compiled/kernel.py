@@ -1,24 +1,154 @@
 """The one hot loop: compute every term for a tile of rows, and add each row into its cells.
 
 The terms arrive as a list of instructions, so the loop is compiled once for all settings and metrics. It works on
-raw addresses, which `program.py` and `tables.py` supply from arrays that they keep alive.
+raw addresses, which only `Kernel` takes, from arrays whose types and bounds it has checked.
 
 A cell is a row of float64: its sums, padded to whole vectors, and then the tail that `vectors.py` describes.
 """
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from offby.compiled import hot, vectors
-from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, TILE, WEIGHT, floats
+from offby.compiled import vectors
+from offby.compiled.jit import hot, require_indexes
+from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, OPCODES, SECOND_MOMENT, SHIFT, TILE, WEIGHT, floats
+
+Floats = NDArray[np.float64]
+Ints = NDArray[Any]
 
 _VECTOR_BYTES = 8 * LANES
 _AHEAD = 6  # rows; their cells are fetched into the cache in advance
 
 
+@dataclass(frozen=True)
+class CellLayout:
+    sums: int
+    maxima: int = 0
+    has_tail: bool = False
+
+    @property
+    def tail_start(self) -> int:
+        return _padded(self.sums)
+
+    @property
+    def width(self) -> int:
+        return self.tail_start + (_padded(MAXIMA + self.maxima) if self.has_tail else 0)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """Registers go by number. The first ones make up a cell, in its order."""
+
+    layout: CellLayout
+    register_count: int
+    steps: Sequence[Sequence[int]]  # an opcode, then the registers of the result and three operands
+    constants: Mapping[int, float]
+    inputs: Sequence[int]  # filled from columns
+    outputs: Sequence[int]  # wanted row by row
+    overall: Sequence[int]  # only summed over all rows
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    overall: Floats
+    outputs: Floats  # a row for each; it lasts until the next run
+
+
+class Kernel:
+    """One thread's memory for running the instructions."""
+
+    def __init__(self, code: Instructions) -> None:
+        steps = np.array(code.steps, np.int64).reshape(-1, 5)
+        require_indexes(steps[:, 0].copy(), len(OPCODES), "opcodes")
+        if code.register_count < code.layout.width:
+            raise ValueError("there must be a register for each part of a cell")
+        self._layout = code.layout
+        self._registers = aligned_zeros(code.register_count, TILE)
+        self._scratch = aligned_zeros(LANES, code.layout.width)
+        self._overall = aligned_zeros(len(code.overall), LANES)
+        self._outputs = np.empty((len(code.outputs), 0))
+        for register, value in code.constants.items():
+            self._registers[register] = value
+        self._steps = np.column_stack([steps[:, 0], self._addresses(steps[:, 1:])])
+        self._input_registers, self._output_registers = self._addresses(code.inputs), self._addresses(code.outputs)
+        self._summed = np.column_stack([self._addresses(code.overall), _row_addresses(self._overall)])
+
+    def run(self, columns: Sequence[Floats], tables: Sequence[Floats], cells: Ints) -> KernelResult:
+        """Add each row into one cell of every table. `cells` has a row for each table, and a column for each row."""
+        if cells.dtype != np.int32 or cells.ndim != 2 or not cells.flags.c_contiguous:
+            raise TypeError("cells must be a contiguous matrix of int32")
+        rows = cells.shape[1]
+        for column, _ in zip(columns, self._input_registers, strict=True):
+            _require_floats(column, (rows,))
+        for table, numbers in zip(tables, cells, strict=True):
+            _require_cells(table, self._layout, numbers)
+        if self._outputs.shape[1] < rows:
+            self._outputs = np.empty((len(self._outputs), rows + TILE + LANES))  # off a power of two, for the cache
+        self._overall[:] = 0
+        _run(
+            np.column_stack([np.array([column.ctypes.data for column in columns], np.int64), self._input_registers]),
+            self._steps,
+            np.column_stack([self._output_registers, _row_addresses(self._outputs)]),
+            self._summed,
+            self._registers.ctypes.data,
+            8 * self._layout.tail_start,
+            8 * self._layout.width,
+            self._scratch.ctypes.data,
+            np.array([table.ctypes.data for table in tables], np.int64),
+            cells,
+        )
+        with np.errstate(all="ignore"):
+            return KernelResult(self._overall.sum(axis=1), self._outputs[:, :rows])
+
+    def _addresses(self, registers: Any) -> Ints:
+        numbers = np.array(registers, np.int64)
+        require_indexes(numbers, len(self._registers), "registers")
+        return self._registers.ctypes.data + 8 * TILE * numbers
+
+
+def absorb(target: Floats, cells: Ints, source: Floats, layout: CellLayout) -> None:
+    """Merge the first cells of `source`, each into its cell of `target`."""
+    _require_cells(target, layout, cells)
+    _require_floats(source, (max(len(source), len(cells)), layout.width))
+    _absorb(target, cells.astype(np.int64), source, layout.tail_start)
+
+
+def aligned_zeros(rows: int, width: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    room = np.zeros(rows * width + LANES)
+    start = -room.ctypes.data // 8 % LANES
+    return room[start : start + rows * width].reshape(rows, width)
+
+
+def _require_floats(array: Floats, shape: tuple[int, ...]) -> None:
+    if array.dtype != np.float64 or not array.flags.c_contiguous:
+        raise TypeError(f"the kernel takes contiguous float64, not {array.dtype} with strides {array.strides}")
+    if array.shape != shape:
+        raise ValueError(f"the kernel needs the shape {shape}, not {array.shape}")
+
+
+def _require_cells(table: Floats, layout: CellLayout, numbers: Ints) -> None:
+    _require_floats(table, (len(table), layout.width))
+    if not table.flags.writeable:
+        raise ValueError("the kernel cannot add into a read-only table")
+    require_indexes(numbers, len(table), "cells")
+
+
+def _padded(lanes: int) -> int:
+    return math.ceil(lanes / LANES) * LANES
+
+
+def _row_addresses(array: Floats) -> Ints:
+    return array.ctypes.data + 8 * array.shape[1] * np.arange(len(array), dtype=np.int64)
+
+
 @hot
-def run(
+def _run(
     inputs: Any,  # per column: its address, and its register's
     instructions: Any,  # opcode, then the addresses of the result and three operands
     outputs: Any,  # per term that is wanted row by row: its register's address, and its array's
@@ -83,8 +213,7 @@ def _add_row(cell: int, row: int, coming: int, sum_bytes: int, cell_bytes: int) 
 
 
 @hot
-def absorb(target: Any, cells: Any, source: Any, lane_count: int) -> None:
-    """Merge each cell of `source` into its cell of `target`."""
+def _absorb(target: Any, cells: Any, source: Any, lane_count: int) -> None:
     for i in range(len(cells)):
         to, cell = target[cells[i]], source[i]
         for k in range(lane_count):

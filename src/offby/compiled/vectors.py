@@ -1,7 +1,7 @@
 """The kernel's vector operations, as Numba intrinsics on raw addresses.
 
 Numba's own loops would check for overlap and a ragged end on every call. These are unrolled, and LLVM lowers them
-to whatever vectors the processor has. Numba's cache watches only the calling file: touch kernel.py after an edit.
+to whatever vectors the processor has.
 """
 
 from collections.abc import Callable
@@ -80,7 +80,7 @@ def _pick(b: Any, x: Any, y: Any, lanes: list[int]) -> Any:
     return b.shuffle_vector(x, y, ir.Constant(ir.VectorType(ir.IntType(32), LANES), lanes))
 
 
-def _spread(b: Any, x: Any, lane: int) -> Any:
+def _broadcast(b: Any, x: Any, lane: int) -> Any:
     return _pick(b, x, x, [lane] * LANES)
 
 
@@ -150,9 +150,9 @@ def extend_tail(typing: Any, cell: Any, row: Any) -> Any:
 
     def emit(b: Any, cell: Any, row: Any) -> None:
         old, new, moments = _load(b, cell), _load(b, row), (WEIGHT, FIRST_MOMENT, SECOND_MOMENT)
-        old = b.select(_true(b, _spread(b, old, WEIGHT)), old, _with(b, new, _ZEROS, *moments))
-        distance = _spread(b, b.fsub(new, old), SHIFT)
-        terms = b.fmul(_spread(b, new, WEIGHT), _with(b, _ONES, distance, FIRST_MOMENT, SECOND_MOMENT))
+        old = b.select(_true(b, _broadcast(b, old, WEIGHT)), old, _with(b, new, _ZEROS, *moments))
+        distance = _broadcast(b, b.fsub(new, old), SHIFT)
+        terms = b.fmul(_broadcast(b, new, WEIGHT), _with(b, _ONES, distance, FIRST_MOMENT, SECOND_MOMENT))
         sums = b.fadd(old, b.fmul(terms, _with(b, _ONES, distance, SECOND_MOMENT)))
         _store(b, _with(b, _with(b, old, sums, *moments), _extreme(">")(b, old, new), *range(MAXIMA, LANES)), cell)
 

@@ -12,10 +12,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from offby.compiled.hashes import Hashes
 from offby.engine.runner import M, Progress, Threads
 from offby.errors import ConfigError, OffbyError, PassingFault
 from offby.reading.batch import Batch
-from offby.reading.hashing import Hashes
 from offby.reading.source import Source, Task
 from offby.storage import redact
 from offby.validation.ids import Repeats, bucket_bounds, id_hashes

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.compiled import compiled, read_only
+from offby.compiled.scans import rows_beyond
 from offby.engine.keys import GroupKey
 from offby.metrics.expression import Floats, Ints, Node
 from offby.reading.batch import Batch
@@ -44,7 +43,7 @@ class Largest:
     def add(self, batch: Batch, errors: Sequence[Floats], weights: Floats | None) -> None:
         chosen = []
         for bars, error in zip(self._bars, errors, strict=True):
-            rows = _beyond(read_only(error), bars[0], bars[1], bars[2] == 0)
+            rows = rows_beyond(error, bars[0], bars[1], bars[2] == 0)
             rows = rows if weights is None else rows[weights[rows] > 0]
             if len(rows) > self.keep.top:
                 chosen += [self._with_ties(batch, rows, size) for size in _sizes(error[rows])]
@@ -135,18 +134,3 @@ class KeptRows:
 
     def labels(self, key: GroupKey) -> pa.Array:
         return self.table[f"key {self.keep.keys.index(key)}"].combine_chunks()
-
-
-@compiled
-def _beyond(errors: Any, under: float, over: float, zeros: bool) -> Any:
-    low, high = -max(under, 5e-324), 0.0 if zeros and over == 0 else max(over, 5e-324)
-    rows, found = np.empty(len(errors), np.int64), 0
-    for start in range(0, len(errors), 256):
-        run, hits = errors[start : start + 256], 0
-        for i in range(len(run)):  # vectorised, and nearly always the end of it
-            hits += (run[i] <= low) | (run[i] >= high)
-        for i in range(len(run) if hits else 0):
-            if run[i] <= low or run[i] >= high:
-                rows[found] = start + i
-                found += 1
-    return rows[:found].copy()

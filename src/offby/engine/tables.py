@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from offby.compiled import hot, kernel, read_only
+from offby.compiled import kernel
 from offby.compiled.index import Index
+from offby.compiled.kernel import aligned_zeros
+from offby.compiled.scans import add_by_code, cell_numbers
 from offby.engine.keys import Blocks, GroupKey, Values
-from offby.engine.program import Program, aligned_zeros
+from offby.engine.program import Program
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
 from offby.reading.batch import Batch
@@ -39,7 +40,7 @@ class Table:
     """One grouping's cells: per slice, one for each run of 2**`shift` neighbouring blocks."""
 
     def __init__(self, grouping: Grouping, blocks: int, program: Program) -> None:
-        self.grouping, self.lane_count = grouping, program.lane_count
+        self.grouping, self.layout = grouping, program.layout
         self._all_blocks, self.shift = (blocks, 0) if grouping.blocked else (1, 30)
         self._indexes = [Index() for _ in grouping.keys]
         self.cells = aligned_zeros(self.blocks, program.width)
@@ -80,8 +81,8 @@ class Table:
 
     def absorb(self, slots: Ints, blocks: Ints, cells: Floats) -> None:
         places = np.empty(len(slots), np.int32)
-        _place(places, slots.astype(np.int32), read_only(blocks.astype(np.int32)), self.blocks, self.shift)
-        kernel.absorb(self.cells, places.astype(np.int64), cells, self.lane_count)
+        cell_numbers(slots, blocks, self.blocks, self.shift, out=places)
+        kernel.absorb(self.cells, places, cells, self.layout)
 
     def filled(self) -> tuple[Ints, Ints, Floats]:
         """Every cell in use, with its slice and its first block."""
@@ -140,11 +141,11 @@ class Tables:
             if blocks is not None and stride > 1:
                 into += blocks
             for key, size in reversed(cross.sizes.items()):
-                _add_codes(into, read_only(key.encode(batch)[0]), numbers[key] * np.int32(stride))
+                add_by_code(key.encode(batch)[0], numbers[key] * np.int32(stride), out=into)
                 stride *= size
         for into, table in zip(cells[len(self._crosses) :], self._direct, strict=True):
             slots = self.slots(batch, table)
-            _place(into, slots, read_only(slots if blocks is None else blocks), table.blocks, table.shift)
+            cell_numbers(slots, slots if blocks is None else blocks, table.blocks, table.shift, out=into)
         self._check_total()
         return [cross.cells for cross in self._crosses] + [table.cells for table in self._direct], cells
 
@@ -220,17 +221,3 @@ class Tables:
 @lru_cache(maxsize=8)
 def _in_turn(rows: int, copies: int, size: int) -> Ints:
     return np.arange(rows, dtype=np.int32) % copies * size
-
-
-@hot
-def _place(cells: Any, slots: Any, blocks: Any, per_slice: int, shift: int) -> None:
-    for i in range(len(cells)):
-        cells[i] = slots[i] * per_slice + (blocks[i] >> shift if per_slice > 1 else 0)
-
-
-@hot
-def _add_codes(cells: Any, codes: Any, offsets: Any) -> None:
-    """A damaged file can hold a code beyond its dictionary, which must never become an address."""
-    last = np.uint32(len(offsets) - 1)
-    for i in range(len(cells)):
-        cells[i] += offsets[min(np.uint32(codes[i]), last)]

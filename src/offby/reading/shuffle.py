@@ -15,8 +15,8 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.compiled.hashes import Hashes, by_partition
 from offby.parallel import ordered_map
-from offby.reading.hashing import Hashes, by_partition
 from offby.reading.staging import Scratch
 
 PARTITION_BYTES = 16 << 20  # the aim; one of over three times that is split again
@@ -100,9 +100,9 @@ class Shuffle:
         if count == 1:
             yield 0, batch
             return
-        order, bounds = by_partition(self._key(batch), _BITS * self._depth, count)
-        ordered = pc.take(batch, order, boundscheck=False)
-        for number, (start, stop) in enumerate(pairwise(bounds.tolist())):
+        partitioned = by_partition(self._key(batch), _BITS * self._depth, count)
+        ordered = pc.take(batch, partitioned.rows, boundscheck=False)
+        for number, (start, stop) in enumerate(pairwise(partitioned.bounds.tolist())):
             if stop > start:
                 yield number, ordered.slice(start, stop - start)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from offby.compiled import hot, read_only
+from offby.compiled.scans import codes_in_use
 from offby.metrics.expression import Floats, Ints, Truths
 
 _MISSING_MARKERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
@@ -171,15 +170,7 @@ def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
 
 def used(codes: Ints, values: pa.Array) -> pa.Array:
     """The values that some code stands for."""
-    present = np.zeros(len(values), bool)
-    _mark(present, read_only(codes))
-    return values.filter(present)
-
-
-@hot
-def _mark(present: Any, codes: Any) -> None:
-    for code in codes:
-        present[min(np.uint64(code), np.uint64(len(present) - 1))] = True
+    return values.filter(codes_in_use(codes, len(values)))
 
 
 class Vocabulary:

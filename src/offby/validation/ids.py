@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.compiled.hashes import Hashes
 from offby.reading.batch import Batch, join_keys
-from offby.reading.hashing import Hashes, hash_rows
+from offby.reading.hashing import hash_rows
 from offby.reading.problems import EXAMPLES, Example, Tally
 from offby.reading.values import truths
 from offby.storage import writing

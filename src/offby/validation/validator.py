@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError, SchemaErrors
 
-from offby.compiled import hot, read_only
+from offby.compiled.scans import all_within
 from offby.config.settings import Rule
 from offby.metrics.expression import Floats, Truths
 from offby.reading.batch import Batch
@@ -230,15 +230,7 @@ def _schema(validator: Validator) -> tuple[pandera.DataFrameSchema, dict[str, Vi
 def _within(column: pd.Series, low: float, high: float, missing: bool) -> Any:
     """True for a column that passes, which is quick to tell; else the verdict on each row."""
     values = column.to_numpy()
-    if not _outside(read_only(values), float(low), float(high), missing):
+    if all_within(values, low, high, missing):
         return True
     passed = ((low <= values) & (values <= high)) | (values == _EXCUSED) | (missing & np.isnan(values))
     return bool(passed.all()) or pd.Series(passed)
-
-
-@hot
-def _outside(values: Any, low: float, high: float, missing: bool) -> int:
-    count = 0
-    for i in range(len(values)):
-        count += (values[i] < low) | (values[i] > high) | ((values[i] != values[i]) & (not missing))
-    return count

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.compiled.hashes import Hashes
 from offby.metrics.expression import Truths
 from offby.reading.batch import Batch
-from offby.reading.hashing import Hashes, hash_rows
+from offby.reading.hashing import hash_rows
 from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time
 from offby.reading.source import Needs, Source
 from offby.reading.times import INSTANT

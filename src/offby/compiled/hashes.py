@@ -1,0 +1,96 @@
+"""Hashes of 64-bit words and of text, and rows in order of their hash."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offby.compiled.jit import compiled, hot, read_only, require_indexes, require_rows
+
+Hashes = NDArray[np.uint64]
+
+_ZERO = ord("0")
+
+
+def stir(hashes: Hashes, words: NDArray[Any], onto: bool) -> None:
+    """Set each hash from its row's word or, with `onto`, mix the word into it."""
+    require_rows(len(hashes), words := words.view(np.uint64))
+    _stir(hashes, read_only(words), onto)
+
+
+def text_words(bounds: NDArray[np.int32], text: NDArray[np.uint8]) -> Hashes:
+    """One word for each text between neighbouring bounds. A whole number is its own word."""
+    require_indexes(bounds, len(text) + 1, "the bounds of texts")
+    return _hash_text(read_only(bounds), read_only(text))
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    rows: NDArray[np.int32]  # in order of their partition
+    bounds: NDArray[np.int64]  # where each partition starts among them, and where the last one ends
+
+
+def by_partition(hashes: Hashes, shift: int, count: int) -> Partitioned:
+    """The 16 bits from `shift` on choose a row's partition."""
+    order, starts = np.empty(len(hashes), np.int32), np.zeros(count + 2, np.int64)
+    _counting_sort(read_only(hashes), shift, order, starts)
+    return Partitioned(order, starts[:-1])
+
+
+@compiled
+def _stir(hashes: Any, words: Any, onto: bool) -> None:
+    """A bijection of the word, so that two different integer ids never share a hash."""
+    for i in range(len(hashes)):
+        h = (hashes[i] ^ words[i] if onto else words[i]) + np.uint64(0x9E3779B97F4A7C15)
+        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        hashes[i] = h ^ (h >> np.uint64(32))
+
+
+@hot
+def _whole_number(text: Any, start: Any, end: Any) -> Any:
+    """The number that these bytes spell without a sign or a leading zero, or -1."""
+    if end == start or end - start > 18 or (text[start] == _ZERO and end - start > 1):
+        return -1
+    value = np.int64(0)
+    for at in range(start, end):
+        digit = np.int64(text[at]) - _ZERO
+        if digit < 0 or digit > 9:
+            return -1
+        value = 10 * value + digit
+    return value
+
+
+@compiled
+def _hash_text(bounds: Any, text: Any) -> Any:
+    hashes = np.empty(len(bounds) - 1, np.uint64)
+    for i in range(len(hashes)):
+        at, end = np.uint64(bounds[i]), np.uint64(bounds[i + 1])
+        whole = _whole_number(text, at, end)
+        if whole >= 0:
+            hashes[i] = whole
+            continue
+        h = end - at
+        while at < end:
+            word = np.uint64(0)
+            for k in range(8 if at + np.uint64(8) <= end else np.int64(end - at)):
+                word |= np.uint64(text[at + np.uint64(k)]) << np.uint64(8 * k)
+            h = (h ^ (h >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+            h = (h ^ (h >> np.uint64(32)) ^ word) * np.uint64(0xD6E8FEB86659FD93)
+            at += np.uint64(8)
+        hashes[i] = h
+    return hashes
+
+
+@hot
+def _counting_sort(hashes: Any, shift: int, order: Any, starts: Any) -> None:
+    count = np.uint64(len(starts) - 2)
+    for value in hashes:
+        starts[((value >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(2)] += 1
+    for at in range(2, len(starts)):
+        starts[at] += starts[at - 1]
+    for row in range(len(hashes)):
+        place = ((hashes[row] >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(1)
+        order[np.uint64(starts[place])] = row
+        starts[place] += 1
