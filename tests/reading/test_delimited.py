@@ -232,3 +232,17 @@ def test_a_setting_that_a_refusal_asks_for_is_an_option_of_every_command(content
     assert option in cli("evaluate", *given).err
     assert [cli(command, *given, option, setting).code for command in ("validate", "evaluate", "init")] == [0, 0, 0]
     assert value(offby.load("results"), "mae") == value(offby.evaluate(config="offby.yaml"), "mae") == mae
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("actual,prediction\n1,2\nactual,prediction,note\n1,20,a\n", "a header in line 1 and another in line 3"),
+        ('actual,prediction,item\n1,2,"big, red\n5,60,nail 6"\n', "line 2 opens a quote"),
+        ('item,actual,prediction\n"big,NA,2\nnail 6",5,60\n', "line 2 opens a quote"),
+        ("shop,actual,prediction\na,1,2\nb,2,2\nTotal,3,4\nSource: ledger,,\n", 'last row says "Total"'),
+    ],
+)
+def test_no_row_is_skipped_or_added_without_a_word(content, words):
+    with pytest.raises(offby.InputRefused, match=words):
+        evaluate(content)

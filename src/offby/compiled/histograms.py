@@ -55,7 +55,8 @@ class LogHistogram:
         size = _CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS)
         if size > len(self._cache):
             self._cache = np.zeros(size, uint64)
-        rows: Any = [_NONE if column is None else read_only(column) for column in (values, carried, weights, groups)]
+        carried, weights = (_NONE if column is None else read_only(column) for column in (carried, weights))
+        rows = read_only(values), carried, weights, read_only(groups)
         self._index.fill(len(groups), lambda *state: _count(*rows, self._room().reshape(-1), self._cache, *state))
 
     def merge(self, other: "LogHistogram", groups_here: Ints) -> None:

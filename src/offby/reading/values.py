@@ -11,7 +11,7 @@ from pyarrow import types
 from offby.compiled.scans import codes_in_use
 from offby.metrics.expression import Floats, Ints, Truths
 
-_MISSING_MARKERS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
+MISSING_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 # Times that each have their own offset from UTC, as text may. Ids compare the instant; days are cut with the offset.
 OFFSET_TIME = pa.struct([("instant", pa.timestamp("us", "UTC")), ("offset", pa.duration("us"))])
 _GLANCE = 200
@@ -98,7 +98,7 @@ def _parsed(text: pa.Array) -> tuple[pa.Array, Truths | None]:
 
 def is_missing_marker(text: pa.Array) -> pa.Array:
     """Where a text is one of the ways to write that a number or a time is missing."""
-    return pc.is_in(pc.ascii_lower(text), _MISSING_MARKERS)
+    return pc.is_in(pc.ascii_lower(text), pa.array(MISSING_MARKERS))
 
 
 def truths(array: pa.Array) -> Truths:

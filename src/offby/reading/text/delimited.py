@@ -17,12 +17,21 @@ from offby.errors import InputRefused
 from offby.parallel import ordered_map
 from offby.reading.text.numbers import MarkEvidence
 from offby.reading.text.quotes import OpenQuote, Quoting
-from offby.reading.text.table import HEAD_ROWS, EmptyFile, Rating, TextTable, blank_rows
+from offby.reading.text.table import (
+    HEAD_ROWS,
+    LAST_ROWS,
+    EmptyFile,
+    Rating,
+    TextTable,
+    blank_rows,
+    refuse_a_table_above,
+)
 from offby.storage import Location, reading
 
 BLOCK_BYTES = 16 << 20
 _LONGEST_LINE = 16 << 20
 _HEAD_BYTES = 1 << 20
+_ENDING_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class DelimitedFile(TextTable):
         if not headers:
             raise EmptyFile(f"Refused {location}: it is empty.")
         self._header = max(headers, key=lambda each: each.rating)
+        alike = (row for row in headers if row.delimiter == self._header.delimiter)
+        refuse_a_table_above(self.label, self._header, alike)
         self._body_start = sum(map(len, head[: self._header.end]))
         self._quoting = Quoting(self._header.delimiter, len(self._header.cells))
         self._blank = f' \t\r\n"{self._header.delimiter}'.encode()  # all that a blank row is made of
@@ -66,12 +77,12 @@ class DelimitedFile(TextTable):
         super().__init__(self.label, self._header.cells, constants)
 
     def cells(self, columns: Sequence[str], mark: str, threads: int = 1) -> Iterator[pa.RecordBatch]:
-        last_row = b""
+        ending = b""
         for block in self._checked(columns, BLOCK_BYTES, threads):
-            last_row = _last_line(block.text[-_HEAD_BYTES:].rstrip(self._blank)) or last_row
+            ending = (ending + block.text[-_ENDING_BYTES:]).rstrip(self._blank)[-_ENDING_BYTES:] + b"\n"
             yield block.cells
         everything = (block.cells for block in self._checked(list(self.positions), BLOCK_BYTES, threads))
-        self._refuse_a_total(last_row.decode(errors="replace"), everything)
+        self._refuse_a_total(b"".join(ending.splitlines()[-LAST_ROWS:]).decode(errors="replace"), everything)
 
     def _first_cells(self) -> pa.RecordBatch:
         blocks = (block.cells for block in self._checked(list(self.positions), _HEAD_BYTES, 1))

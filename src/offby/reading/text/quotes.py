@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.reading.values import truths
+from offby.reading.values import MISSING_MARKERS, truths
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 
@@ -111,14 +111,13 @@ class Quoting:
             return None
 
     def _swallows_rows(self, record: _Record, lines: Iterator[str]) -> bool:
-        """Whether two of its lines are rows of their own: the right number of cells, with numbers where it has them."""
-        numeric = [at for at, cell in enumerate(record.cells) if _NUMBER.fullmatch(cell)]
+        """Whether two of its lines could be rows of their own, with enough cells and as many numbers as it has."""
+        numbers = _count_numbers(record.cells)
 
         def is_row(line: str) -> bool:
             cells = line.split(self.delimiter)
-            return len(cells) == self.width and 2 * sum(bool(_NUMBER.fullmatch(cells[at])) for at in numeric) > len(
-                numeric
-            )
+            found = _count_numbers(cells)
+            return len(cells) >= self.width and found > 0 and found + sum(map(_is_missing, cells)) >= numbers
 
         return sum(is_row(next(lines)) for _ in range(record.lines)) > 1
 
@@ -126,6 +125,14 @@ class Quoting:
         text = io.StringIO()
         csv.writer(text, delimiter=self.delimiter).writerow(cells)
         return text.getvalue().encode(errors="surrogateescape")
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING_MARKERS
 
 
 def _with_doubled_quotes(line: str) -> str:

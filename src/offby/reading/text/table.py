@@ -5,7 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,9 +16,10 @@ from offby.errors import InputRefused
 from offby.reading.files import unstored
 from offby.reading.text import numbers
 from offby.reading.times import iso_times
-from offby.reading.values import is_time
+from offby.reading.values import is_time, truths
 
 HEAD_ROWS = 60  # the header is among these
+LAST_ROWS = 5  # a total is among these, above any footnotes
 _SAMPLE = 1000
 _TOTAL = "(?i)(grand )?totals?|sum|subtotal|average|summe|gesamt|totaal"
 
@@ -36,6 +40,29 @@ class Rating:
         """`wanted` are the names, in lower case, that the settings or the conventions use."""
         named = sum(bool(re.search(r"[^\W\d]", cell)) for cell in cells)
         return cls(len({cell.casefold() for cell in cells} & set(wanted)), named)
+
+
+class Candidate(Protocol):
+    """A row near the top."""
+
+    @property
+    def rating(self) -> Rating: ...
+    @property
+    def cells(self) -> list[str]: ...
+    @property
+    def end(self) -> int:
+        """Its last line, counted from 1."""
+
+
+def refuse_a_table_above(label: str, header: Candidate, rows: Iterable[Candidate]) -> None:
+    """What lies above the header is skipped as titles, which must not happen to a header with rows of its own."""
+    above = [row for row in rows if row.end < header.end]
+    for earlier, below in pairwise(above):
+        if earlier.rating.wanted_names > 1 and sum(map(bool, below.cells)) - below.rating.names > 1:
+            raise InputRefused(
+                f"Refused {label}: it has a header in line {earlier.end} and another in line {header.end}. "
+                "Save each table in a file of its own, or give all rows the same columns."
+            )
 
 
 class TextTable(ABC):
@@ -95,17 +122,20 @@ class TextTable(ABC):
             'decimal mark is a point or a comma. Set `csv: {decimal: "."}` or `csv: {decimal: ","}` (--decimal).'
         )
 
-    def _refuse_a_total(self, last_row: str, batches: Iterable[pa.RecordBatch]) -> None:
-        """`batches` of all columns are read only if the text of the last row gives cause."""
-        if not re.search(_TOTAL, last_row):
+    def _refuse_a_total(self, last_rows: str, batches: Iterable[pa.RecordBatch]) -> None:
+        """`batches` of all columns are read only if the text of the last rows gives cause."""
+        if not re.search(_TOTAL, last_rows):
             return
         totals, last = dict.fromkeys(self.positions, 0), dict[str, str | None]()
         for batch in filter(len, batches):
-            for name in self.positions:
-                cells = numbers.trimmed(batch[name])
+            columns = {name: numbers.trimmed(batch[name]) for name in self.positions}
+            filled = sum(truths(cells.is_valid()).astype(int) for cells in columns.values())
+            no_footnotes = np.flatnonzero(np.greater(filled, 1))
+            for name, cells in columns.items():
                 is_total = pc.match_substring_regex(cells, f"^({_TOTAL}):?$")
                 totals[name] += is_total.true_count
-                last[name] = cells[-1].as_py() if is_total[-1].as_py() else None
+                for row in no_footnotes[-1:]:
+                    last[name] = cells[row].as_py() if is_total[row].as_py() else None
         for name, word in last.items():
             if word and totals[name] == 1:
                 raise InputRefused(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from offby.errors import ConfigError, InputRefused
 from offby.reading import files
 from offby.reading.text.numbers import MarkEvidence
-from offby.reading.text.table import HEAD_ROWS, EmptyFile, Rating, TextTable
+from offby.reading.text.table import HEAD_ROWS, LAST_ROWS, EmptyFile, Rating, TextTable, refuse_a_table_above
 from offby.storage import Location, reading
 from offby.words import listing, suggestion
 
@@ -33,22 +33,24 @@ class Worksheet(TextTable):
         self, location: Location, constants: Mapping[str, pa.Scalar], name: str | None, wanted: Collection[str]
     ) -> None:
         """Without a `name`, it is the visible sheet whose header has most of the `wanted` names."""
-        headers = [header for sheet in _sheets(location, name) if (header := _header(sheet, wanted))]
+        tops = [rows for sheet in _sheets(location, name) if (rows := _top_rows(sheet, wanted))]
+        headers = [max(rows, key=lambda row: row.rating) for rows in tops]
         if not headers:
             raise EmptyFile(f"Refused {location}: it is empty.")
         self._header = max(headers, key=lambda each: each.rating)
         tied = [each.sheet.name for each in headers if each.rating.wanted_names == self._header.rating.wanted_names]
         if len(tied) > 1 and (self._header.rating.wanted_names or sum(h.rating.names > 1 for h in headers) > 1):
             raise InputRefused(f"Refused {location}: the sheets {listing(tied)} could each hold the rows. {_CHOOSE}")
+        refuse_a_table_above(str(location), self._header, tops[headers.index(self._header)])
         super().__init__(str(location), self._header.cells, constants)
 
     def cells(self, columns: Sequence[str], mark: str, threads: int = 1) -> Iterator[pa.RecordBatch]:
-        last_row: list[Any] = []
+        last_rows: list[list[Any]] = []
         for rows in self._rows():
-            last_row = rows[-1]
+            last_rows = (last_rows + rows)[-LAST_ROWS:]
             yield self._as_text(rows, columns, mark)
         everything = (self._as_text(rows, list(self.positions), mark) for rows in self._rows())
-        self._refuse_a_total(" ".join(map(str, last_row)), everything)
+        self._refuse_a_total(str(last_rows), everything)
 
     def _first_cells(self) -> pa.RecordBatch:
         return self._as_text(next(self._rows(10_000), []), list(self.positions), ".")
@@ -94,11 +96,10 @@ def _sheets(location: Location, name: str | None) -> list[Any]:
         raise InputRefused(f"Refused {location}: it cannot be read ({error}). {_ADVICE}") from None
 
 
-def _header(sheet: Any, wanted: Collection[str]) -> _Header | None:
+def _top_rows(sheet: Any, wanted: Collection[str]) -> list[_Header]:
     rows = islice(sheet.iter_rows(), HEAD_ROWS) if sheet.height else ()
     named = ([_text(cell, ".").strip() for cell in row] for row in rows)
-    headers = [_Header(Rating.of(cells, wanted), sheet, cells, at) for at, cells in enumerate(named, 1) if any(cells)]
-    return max(headers, key=lambda each: each.rating, default=None)
+    return [_Header(Rating.of(cells, wanted), sheet, cells, at) for at, cells in enumerate(named, 1) if any(cells)]
 
 
 def _text(cell: Any, mark: str) -> str:
