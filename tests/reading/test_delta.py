@@ -43,8 +43,14 @@ def test_partitions_are_filtered_and_keep_their_values():
     write_deltalake("t", rows(date(2025, 1, 1), 5, shop=pa.scalar(None, pa.string())), mode="append")
     result = offby.evaluate("t", partitions={"day": {"last": 1}}, slices=["shop", {"column": "day", "by": "year"}])
     assert (value(result, "mae"), counts(result)) == (4, [("a b/c%", 2), ("(missing)", 2), ("2025", 4)])
-    with pytest.raises(offby.InputRefused, match="partitioned by day and shop"):
+    with pytest.raises(offby.InputRefused, match="partitioned by shop and day"):
         offby.evaluate("t", partitions={"date": {"last": 1}})
+
+
+def test_last_finds_the_newest_month_whatever_the_order_of_the_partition_columns():
+    table = {"month": [12, 1], "year": [2024, 2025], "actual": [1.0, 1.0], "prediction": [9.0, 2.0]}
+    write_deltalake("t", pa.table(table), partition_by=["month", "year"])
+    assert value(offby.evaluate("t", partitions={"month": {"last": 1}}), "mae") == 1
 
 
 def test_a_column_that_was_added_later_is_missing_in_earlier_rows():

@@ -74,6 +74,14 @@ MIDNIGHTS = [f"date=2025-03-0{day}%2000%3A00%3A00" for day in (1, 2, 3)]
         (["x=-10", "x=-2", "x=0.25", "x=0.5"], {"from": -3, "to": 0.3}, [1, 2]),
         (["x=1.0", "x=2.0"], [1], [0]),
         (["store=7", "store=007"], [7], [0]),
+        (["run=v9", "run=v10"], {"last": 1}, [1]),
+        (["dt=2025-03-01-23", "dt=2025-03-02-00"], {"last": 1}, [1]),
+        (["m=202412", "m=202502"], {"from": "2025-02"}, [1]),
+        (["dt=2025030100", "dt=2025030223"], {"from": "2025-03-02"}, [1]),
+        (["dt=20250301T000000Z", "dt=20250303T000000Z"], {"from": "2025-03-03"}, [1]),
+        (["dt=20241231", "dt=20250101"], {"from": 2025}, [1]),
+        (["dt=2025-03-02_12", "dt=2025-03-03_00"], {"to": "2025-03-02"}, [0]),
+        (["t=2025-03-01T10:00:00Z", "t=2025-03-01T11:00:00Z"], {"from": "2025-03-01T12:00:00+01:00"}, [1]),
         (["live=True", "live=False"], [True], [0]),
         (["week=2024-W52", "week=2025-W01", "week=2026-W01"], {"from": "2025-W01", "to": 2025}, [1]),
         (["d=2025-03-01", "d=__HIVE_DEFAULT_PARTITION__"], {"last": 1}, [0]),
@@ -89,6 +97,8 @@ def test_a_filter_compares_values_and_not_spellings(folders, wanted, places):
         (["year=2024/month=12", "year=2025/month=1", "year=2025/month=2"], "month", 1, [2]),
         (["year=2024/month=11", "year=2024/month=12", "year=2025/month=1"], "month", 2, [1, 2]),
         (["jahr=2024/monat=12/tag=31", "jahr=2025/monat=1/tag=31", "jahr=2025/monat=2/tag=1"], "tag", 1, [2]),
+        (["yy=24/mm=12", "yy=25/mm=01"], "mm", 1, [1]),
+        (["2024/month=12", "2025/month=1"], "month", 1, [1]),
         (["date=2025-03-01/hour=23", "date=2025-03-02/hour=00"], "hour", 1, [1]),
         (["shop=1/year=2024/month=12", "shop=1/year=2025/month=1", "shop=2/year=2025/month=1"], "month", 1, [1, 2]),
         (["shop=2001/d=2025-03-02", "shop=2002/d=2025-03-01", "shop=2002/d=2025-03-02"], "d", 1, [0, 2]),
@@ -105,6 +115,11 @@ def test_last_follows_the_calendar_keys_above_it(folders, key, last, places):
 def test_last_refuses_what_it_cannot_put_in_order(folders, words):
     with pytest.raises(offby.InputRefused, match=words):
         kept(folders, d={"last": 1})
+
+
+def test_a_date_is_never_compared_with_folders_that_are_none():
+    with pytest.raises(offby.InputRefused, match="d=day7 is no date"):
+        kept(["d=day7"], d={"from": "2025-03-01"})
 
 
 def test_a_filter_also_judges_the_folder_that_is_named():

@@ -50,7 +50,7 @@ def snapshot(root: Location, url: str) -> Snapshot:
         actions = pa.table(table.get_add_actions(flatten=True))
     except (DeltaError, OSError) as error:
         raise read_failure(root, error, "Its Delta log is damaged, or needs a newer deltalake.") from None
-    keys = list(metadata.partition_columns)
+    keys = sorted(metadata.partition_columns, key=_coarsest_first)
     return Snapshot(str(metadata.id), table.version(), keys, _files(root, actions, keys, schema))
 
 
@@ -60,6 +60,12 @@ def refuse_deletion_vectors(root: Location, files: list[DeltaFile]) -> None:
             f"Refused {root}: deletion vectors mark {deleted:,} of its rows as deleted, and offby does not apply them. "
             f"Rewrite the files without these rows, with OPTIMIZE or REORG TABLE … APPLY (PURGE). {_AS_A_FRAME}"
         )
+
+
+def _coarsest_first(key: str) -> int:
+    """The order of a table's partition columns means nothing, but `last` counts through the keys before its own."""
+    units = ("year", "quarter", "month", "week", "day", "date", "hour")
+    return next((rank for rank, unit in enumerate(units) if key.lower().endswith(unit)), -1)
 
 
 def _check_protocol(root: Location, table: Any) -> None:

@@ -13,7 +13,7 @@ from pyarrow.fs import FileType
 from offby.config.settings import Config
 from offby.errors import InputRefused
 from offby.reading import delta
-from offby.reading.partitions import Partitions, Window, partitions_of
+from offby.reading.partitions import Partitions, Window, calendar_of, partitions_of
 from offby.reading.walking import DELTA_LOG, Walk, is_pattern
 from offby.storage import Location, reading
 from offby.words import listing
@@ -32,7 +32,11 @@ class Listed:
     @classmethod
     def in_folders(cls, location: Location) -> "Listed":
         partitions = partitions_of(location.path)
-        return cls(location, partitions, {key: pa.scalar(value, pa.string()) for key, value in partitions.items()})
+        return cls(
+            location,
+            calendar_of(location.path),
+            {key: pa.scalar(value, pa.string()) for key, value in partitions.items()},
+        )
 
 
 F = TypeVar("F", Listed, delta.DeltaFile)

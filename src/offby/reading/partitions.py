@@ -15,19 +15,38 @@ import pyarrow as pa
 
 from offby.config.settings import Config, PartitionFilter
 from offby.errors import InputRefused
-from offby.reading.times import FormatFinder, TimeFormat, ambiguity, to_times
+from offby.reading.times import FormatFinder, TimeFormat, Times, ambiguity, to_times
 from offby.words import natural_key
 
 Partitions = Mapping[str, str | None]  # by key, the outermost first
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
-_CALENDAR_KEY = re.compile(r"(?i)(.*[_ -])?(year|yr|y|quarter|month|mon|m|week|wk|day|d|hour|hr|h|minute)")
+_CALENDAR_KEY = re.compile(r"(?i)(.*[_ -])?(year|yr|y+|quarter|month|mon|mm?|week|wk|day|dd?|hour|hr|hh?|minute)")
+# How writers spell times in a folder's name, where a colon or a space is a nuisance.
+_COMPACT_TIMES = {
+    r"\d{6}": "%Y%m",
+    r"\d{10}": "%Y%m%d%H",
+    r"\d{12}": "%Y%m%d%H%M",
+    r"\d{14}": "%Y%m%d%H%M%S",
+    r"\d{8}T\d{6}": "%Y%m%dT%H%M%S",
+    r"\d{8}T\d{6}Z": "%Y%m%dT%H%M%S%z",
+    r"\d{4}(-\d\d){3}": "%Y-%m-%d-%H",
+    r"\d{4}-\d\d-\d\d_\d\d": "%Y-%m-%d_%H",
+}
 _YEAR = re.compile(r"(19[7-9]|20[0-9])[0-9]")
 
 
 def partitions_of(path: str) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in path.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in pairs}
+
+
+def calendar_of(path: str) -> dict[str, str | None]:
+    """The partitions and, under a key of their own, bare folders that are numbers, as the year in `2024/month=12`."""
+    found: dict[str, str | None] = {}
+    for depth, folder in enumerate(path.split("/")[:-1]):
+        found |= {f"folder {depth}": folder} if folder.isascii() and folder.isdigit() else partitions_of(f"{folder}/")
+    return found
 
 
 @lru_cache(maxsize=65536)
@@ -104,12 +123,22 @@ class Window:
     def _new_scale(self, key: str, values: list[str]) -> "_Scale":
         wanted = self.filters.get(key, PartitionFilter())
         bounds = [bound for bound in (*(wanted.values or ()), wanted.start, wanted.to) if bound]
+        compact = next((form for digits, form in _COMPACT_TIMES.items() if re.fullmatch(digits, values[0])), None)
         finder = FormatFinder(self._pattern)
         dates = len(values) - finder.read(pa.array(values, pa.string())).local.null_count
-        as_dates = wanted.last_days or finder.format.pattern
+        as_dates = wanted.last_days or finder.format.pattern or any(_YEAR.fullmatch(bound) for bound in bounds)
+        if compact and not dates:
+            finder = FormatFinder(compact)
+            dates = len(values) - finder.read(pa.array(values, pa.string())).local.null_count
         if all(map(_NUMBER.fullmatch, [*values, *bounds])) and not (as_dates and dates):
             codes = len(set(map(Decimal, values))) < len(values) and not _CALENDAR_KEY.fullmatch(key)
             return _Scale() if codes else _Numbers()  # store=7 beside store=007
+        ends = [bound for bound in (wanted.start, wanted.to) if bound and not _NUMBER.fullmatch(bound)]
+        if 2 * dates < len(values) and (dated := [bound for bound in ends if _Times(TimeFormat()).place(bound)]):
+            raise InputRefused(
+                f"Refused {self._label}: {key}={values[0]} is no date to compare with {dated[0]}. "
+                "Set `time_format` (--time-format) to the folders' spelling."
+            )
         if 2 * dates < len(values) or (finder.ambiguous and not (wanted.start or wanted.to or wanted.last or as_dates)):
             return _Scale()
         if finder.ambiguous:
@@ -124,7 +153,8 @@ class _Scale:
     """How one key's values are ordered. This one is for text."""
 
     def place(self, text: str) -> Any:
-        return natural_key(text)
+        words, spelling = natural_key(text)
+        return tuple(words), spelling
 
     def compare(self, text: str, bound: str) -> int | None:
         """-1 before the bound, 0 within it and 1 after it. None if they have no order."""
@@ -158,14 +188,17 @@ class _Times(_Scale):
     """On the wall clock. A bound stands for all of the year, month or day that it names."""
 
     def __init__(self, time_format: TimeFormat) -> None:
-        self._format, self._places = time_format, dict[str, datetime | None]()
+        self._format, self._known = time_format, dict[str, Times]()
 
     def place(self, text: str) -> Any:
-        if text not in self._places:
+        return self._read(text).local[0].as_py()
+
+    def _read(self, text: str) -> Times:
+        if text not in self._known:
             formats = dict.fromkeys([self._format, TimeFormat(self._format.day_first)])
-            readings = (to_times(pa.array([text]), each).local[0].as_py() for each in formats)
-            self._places[text] = next(filter(None, readings), None)
-        return self._places[text]
+            readings = [to_times(pa.array([text]), time_format) for time_format in formats]
+            self._known[text] = min(readings, key=lambda times: times.local.null_count)
+        return self._known[text]
 
     def span(self, bound: str) -> _Span | None:
         with suppress(ValueError, OverflowError):
@@ -183,6 +216,9 @@ class _Times(_Scale):
         moment, span = self.place(text), self.span(bound)
         if moment is None or span is None:
             return None
+        own, other = self._read(text).offsets, self._read(bound).offsets
+        if own is not None and other is not None:  # on the bound's clock
+            moment += other[0].as_py() - own[0].as_py()
         return -1 if moment < span.start else int(moment >= span.end)
 
     def equals(self, text: str, value: str) -> bool:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pyarrow.fs import FileSelector
 
 from offby.errors import InputRefused
-from offby.reading.partitions import Window, partitions_of
+from offby.reading.partitions import Window, calendar_of
 from offby.storage import Location
 
 MAX_FILES = 200_000
@@ -76,7 +76,7 @@ class Walk:
                 yield folder
 
     def _in_window(self, folders: list[_Match]) -> list[_Match]:
-        kept = self._window.keeps([partitions_of(f"{each.entry.path}/") for each in folders])
+        kept = self._window.keeps([calendar_of(f"{each.entry.path}/") for each in folders])
         self.filtered_out |= not all(kept)
         return [folder for folder, keep in zip(folders, kept, strict=True) if keep]
 
