@@ -189,8 +189,7 @@ def test_a_time_without_a_zone_is_never_paired_with_local_time():
 def test_time_format_applies_to_every_column_of_times_that_has_it(predicted, pattern, outcomes):
     result = matched(predicted, outcomes, time_format=pattern, slices=[{"column": "id", "by": "month"}])
     assert counts(result) == [("2024-02", 2)]
-    if "/" in pattern:
-        matched(predicted, outcomes, time_format=pattern)
+    matched(predicted, outcomes, time_format=pattern)
 
 
 @pytest.mark.parametrize(
@@ -204,6 +203,8 @@ def test_time_format_applies_to_every_column_of_times_that_has_it(predicted, pat
         ([f"{2**53}.0", f"{2**53 + 1}.0"], pa.array([2**53, 2**53 + 1])),
         (["007", "7", "07"], pa.array(["007", "7", "07"])),
         (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["1.2.10", "1.02.10"], ["1.2.10", "1.02.10"]),
+        ([f"2025-01-01 10:00:00.00000000{n}" for n in (1, 2)],) * 2,
         (["A-1", "2.0"], ["A-1", "2"]),
         (["01/02/2024", "02/02/2024"], ["01/02/2024", "02/02/2024"]),
     ],
@@ -241,9 +242,10 @@ def test_when_few_ids_match_the_output_says_so():
         lambda y: np.nextafter(y, np.inf),
         lambda y: y.astype(np.float32),
         lambda y: y.astype(np.float32).astype(float),
+        lambda y: pd.Series([float(str(each)) for each in y.to_numpy(np.float32)], y.index),
         lambda y: y.map("{:.15g}".format).astype(float),
     ],
-    ids=["last bit", "float32", "once a float32", "15 digits"],
+    ids=["last bit", "float32", "once a float32", "a printed float32", "15 digits"],
 )
 def test_actuals_that_differ_by_rounding_agree_in_any_order_of_the_models(rounded):
     files = {"a": of("a").assign(actual=lambda f: rounded(f.actual)), "b": of("b")}

@@ -1,15 +1,18 @@
 """Which columns of text or numbers hold times, and how they spell them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offby.errors import InputRefused
 from offby.reading.source import Source
 from offby.reading.times import INSTANT, WALL_CLOCK, FormatFinder, TimeFormat, ambiguity
 from offby.reading.values import OFFSET_TIME, common_type, encode, is_text, is_time, to_text, used, value_type
 
+_NANOSECONDS = r":\d\d\.\d{6}0*[1-9]"
 _GLANCE = 20  # values of an id that must be times before the others are tried, since most ids are none
 
 
@@ -29,6 +32,10 @@ def with_times(sources: Sequence[Source], pattern: str | None) -> list[Source]:
         holders = {at: source for at, source in enumerate(sources) if name in source.layout.types}
         certain = any(name in each.needs.times or is_time(each.layout.types[name]) for each in holders.values())
         readings = {at: _reading(source, name, pattern, certain) for at, source in holders.items()}
+        if pattern and any(readings.values()):  # beside dates, numbers such as 20250301 are dates too
+            readings |= {
+                at: _reading(each, name, pattern, True) for at, each in holders.items() if name in each.numeric
+            }
         if certain or all(readings.values()):
             for at, reading in readings.items():
                 sources[at] = _read_as(sources[at], name, reading) if reading else sources[at]
@@ -42,6 +49,7 @@ def _reading(source: Source, name: str, pattern: str | None, certain: bool) -> _
     if not (any(map(is_text, stored)) or (numbers and pattern and certain)):
         return None
     finder, kinds, doubtful_file = FormatFinder(pattern), [kind for kind in stored if is_time(kind)], None
+    too_fine = False
     for batch in source.batches([name]):
         column = batch.column(name)
         if is_time(column.type) or column.null_count == len(column):
@@ -53,6 +61,8 @@ def _reading(source: Source, name: str, pattern: str | None, certain: bool) -> _
         if (numbers and not finder.format.pattern) or (not certain and times.unreadable is not None):
             return None
         doubtful_file = doubtful_file or (finder.ambiguous and batch.origins[0].file)
+        if name in source.needs.ids and pc.match_substring_regex(to_text(values), _NANOSECONDS).true_count:
+            too_fine = True
         if times.offsets is not None:
             kinds.append(OFFSET_TIME if times.is_off_utc or times.offsets.null_count else INSTANT)
         elif times.local.null_count < len(values):
@@ -61,12 +71,14 @@ def _reading(source: Source, name: str, pattern: str | None, certain: bool) -> _
         raise InputRefused(f"Refused {doubtful_file}: {ambiguity(finder.ambiguous, name)}")
     if finder.ambiguous or not (kinds or certain):
         return None
+    if too_fine:  # times are read to the microsecond, so these ids stay text
+        return _Reading(finder.format, pa.string())
     return _Reading(finder.format, common_type(map(value_type, kinds)) if kinds else WALL_CLOCK)
 
 
 def _are_times(text: pa.Array, pattern: str | None) -> bool:
-    """Eight digits may be a date, but as an id they are a number or a code."""
-    if any(value.isdigit() for value in text.to_pylist()):
+    """As ids, `20250301` and `1.2.10` are a number and a code, though they could be dates."""
+    if any(value.isdigit() or not (pattern or re.search(r"\d{4}|:", value)) for value in text.to_pylist()):
         return False
     return FormatFinder(pattern).read(text).local.null_count == 0
 

@@ -54,4 +54,6 @@ def _is_whole(values: Floats) -> Truths:
 
 def _is_float32_of(rounded: Floats, exact: Floats, stored_as: pa.DataType) -> Truths:
     """A value may have been a float32 on its way, but a whole number such as 1e9 does not show it by being one."""
-    return (rounded == exact.astype(np.float32)) & ((stored_as == pa.float32()) | ~_is_whole(rounded))
+    single = exact.astype(np.float32)
+    printed = pa.array(single).cast(pa.string()).cast(pa.float64()).to_numpy()  # as a CSV file has it
+    return ((rounded == single) | (rounded == printed)) & ((stored_as == pa.float32()) | ~_is_whole(rounded))
