@@ -143,6 +143,8 @@ def times(frequency, **options):
         (times("D", tz="Europe/Paris"), range(22, 30), [3]),
         (times("D"), range(4), [7, 14]),
         (times("D"), [0], [1]),
+        (times("h"), [0, 24], [1, 2, 3, 24]),
+        (times("h"), [0, 24], [1, 24]),
         (times("MS"), range(3), [3]),
         (times("QS"), range(3), [1, 2]),
         (times("W"), range(3), [3]),
@@ -160,11 +162,36 @@ def test_weekly_series_may_start_on_different_days():
 
 @pytest.mark.parametrize(
     ("frequency", "cutoffs", "steps"),
-    [("D", [0], [3]), ("D", [0, 3, 6], [3]), ("D", [0, 7], [7]), ("MS", [0], [3]), ("W", [1], [4]), ("D", [0], [3, 6])],
+    [
+        ("D", [0], [3]),
+        ("D", [0, 3, 6], [3]),
+        ("D", [0, 7], [7]),
+        ("MS", [0], [3]),
+        ("W", [1], [4]),
+        ("D", [0], [3, 6]),
+        ("D", [4, 11], [3]),
+        ("B", [4, 9], [3]),
+    ],
 )
 def test_a_horizon_that_cannot_be_known_is_refused(frequency, cutoffs, steps):
     with pytest.raises(offby.InputRefused, match="how long a step is"):
         horizons(times(frequency), cutoffs, steps)
+
+
+def lead_counts(cutoffs, ds):
+    frame = pd.DataFrame({"unique_id": "a", "cutoff": cutoffs, "ds": ds, "y": 1.0, "Net": 2.0})
+    return counts(offby.evaluate(frame, slices=["horizon"]))
+
+
+def test_a_window_that_lacks_a_step_keeps_the_others_numbers():
+    days = times("D")
+    assert lead_counts(days[[0, 0, 7, 7, 14, 14]], days[[1, 2, 8, 9, 16, 17]]) == [("1", 2), ("2", 3), ("3", 1)]
+
+
+def test_step_numbers_may_be_fractions_but_not_dates():
+    assert lead_counts(2020.0, [2020.25, 2020.5, 2020.75]) == [("1", 1), ("2", 1), ("3", 1)]
+    with pytest.raises(offby.InputRefused, match="looks like dates"):
+        lead_counts(202411, [202412, 202501, 202502])
 
 
 def scaled(calendar, training_rows, season, **settings):
@@ -179,8 +206,18 @@ def scaled(calendar, training_rows, season, **settings):
 @pytest.mark.parametrize("season", [1, 5])
 @pytest.mark.parametrize(
     "calendar",
-    [np.arange(60) * 10, times("D", tz="Europe/Paris"), times("B"), times("ME"), times("h"), times("W")],
-    ids=["steps", "days", "business days", "months", "hours", "weeks"],
+    [
+        np.arange(60) * 10,
+        times("D", tz="Europe/Paris"),
+        times("B"),
+        times("ME"),
+        times("h"),
+        times("W"),
+        times("SMS"),
+        times("D", tz="Europe/Berlin").tz_convert("UTC"),
+        times("h") + pd.to_timedelta(np.arange(60) % 7, "s"),
+    ],
+    ids=["steps", "days", "business days", "months", "hours", "weeks", "half months", "local days in UTC", "jitter"],
 )
 def test_a_scale_pairs_values_by_time_and_only_before_the_scored_rows(calendar, season):
     found, expected = scaled(calendar, np.setdiff1d(np.arange(60), [3, 11, 12, 25]), season)

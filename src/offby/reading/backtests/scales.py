@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
-from offby.reading.backtests.steps import Elapsed, Gaps, Moments, Step, calendars, read_moments, step_numbers
+from offby.reading.backtests.steps import Elapsed, Gaps, Moments, Step, calendars, date_like, read_moments
 from offby.reading.batch import Batch, Derived
 from offby.reading.hashing import hash_rows
 from offby.reading.problems import Problems, no_key, not_a_number, not_a_time, repeated_id
@@ -129,7 +129,8 @@ class ScaleFinder:
                 problems.count(repeated_id([self._series, self._time]), self._training.label, repeats)
             gaps.add(moments[:-1][same_series], moments[1:][same_series])
         problems.refuse(self._training.rows)
-        if (step := gaps.step()) is None:
+        steps = [*gaps.steps(), *filter(None, [gaps.rough_step()])]
+        if (step := max(steps, key=lambda step: step.regularity, default=None)) is None:
             raise self._refusal(
                 f"no series of {self._scored.label} has two rows here before its first scored time. "
                 "Scales come from the history alone, and the series must have the same names in both."
@@ -137,13 +138,16 @@ class ScaleFinder:
         return step
 
     def _refuse_gaps(self, rows: Floats, pairs: Floats, season: int, step: Step) -> None:
-        if self._numeric and step.regularity < 1 and self._distinct_times is not None:
-            numbers = step_numbers(Moments(self._distinct_times, self._distinct_times))
-            if any(((numbers // place >= 1900) & (numbers // place < 2100)).all() for place in (100, 10_000)):
-                raise self._refusal(
-                    f'"{self._time}" has gaps as step numbers, but looks like dates, such as {numbers[0]}. '
-                    'Set `time_format` (--time-format), such as "%Y%m" or "%Y%m%d".'
-                )
+        if (
+            self._numeric
+            and step.regularity < 1
+            and self._distinct_times is not None
+            and (example := date_like(self._distinct_times))
+        ):
+            raise self._refusal(
+                f'"{self._time}" has gaps as step numbers, but looks like dates, such as {example}. Set `time_format` '
+                '(--time-format), such as "%Y%m" or "%Y%m%d", or save it as dates.'
+            )
         possible = np.maximum(rows - season, 0)
         if len(unpaired := np.flatnonzero((possible > 0) & (pairs == 0))):
             name = min(map(str, self._names.labels.take(unpaired).to_pylist()))
@@ -157,7 +161,7 @@ class ScaleFinder:
 
 def _changes(history: _History, step: Step, season: int) -> tuple[Ints, Floats]:
     """The series of each pair of known values that lie a season apart, and the change between them."""
-    within = np.diff(step.calendar.positions(history.moments)) // step.size
+    within = np.round(np.diff(step.calendar.positions(history.moments)) / step.size)
     # One ascending count of steps, in which no season reaches across a long gap or from one series to the next.
     advance = np.where(np.diff(history.series) == 0, np.minimum(within, season + 1), season + 1)
     steps = np.append(0, np.cumsum(advance))

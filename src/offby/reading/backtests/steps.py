@@ -18,8 +18,9 @@ HOUR, DAY, WEEK = 60 * MINUTE, 1440 * MINUTE, 7 * 1440 * MINUTE
 MONTH = 30 * DAY + 37_746_000_000  # on average
 
 _MONTH_SLACK = 4 * DAY  # months differ in length, and a month's first business day moves
+_JITTER = 0.2  # of a step: the 13 days from mid-February against the usual 15 or 16
 _WEEKS_TO_TELL = 3  # before a weekday that never occurs counts as closed
-_STEP_DIGITS = 1_000_000  # step numbers may be fractions, such as 2024.25
+STEP_DIGITS = 1_000_000  # step numbers may be fractions, such as 2024.25
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def read_moments(batch: Batch, column: str, numeric: bool) -> Read:
     if numeric:
         values = batch.numbers(column)
         known = np.isfinite(values)
-        scale = np.where(np.abs(values) < 2.0**62 / _STEP_DIGITS, _STEP_DIGITS, 1)  # nanoseconds need no more digits
+        scale = np.where(np.abs(values) < 2.0**62 / STEP_DIGITS, STEP_DIGITS, 1)  # nanoseconds need no more digits
         steps = np.round(np.where(known, values, 0) * scale).astype(np.int64)
         return Read(Moments(steps, steps), known)
     times = batch.times(column)
@@ -51,8 +52,15 @@ def read_moments(batch: Batch, column: str, numeric: bool) -> Read:
     return Read(Moments(wall, instant), truths(times.local.is_valid()))
 
 
-def step_numbers(moments: Moments) -> Ints:
-    return moments.wall // _STEP_DIGITS
+def are_whole(steps: Ints) -> bool:
+    return not (steps % STEP_DIGITS).any()
+
+
+def date_like(steps: Ints) -> int | None:
+    """One of the step numbers, if all could be dates such as 202501 or 20250131."""
+    numbers = steps // STEP_DIGITS
+    years = (numbers // place for place in (100, 10_000))
+    return int(numbers[0]) if len(numbers) and any(((year >= 1900) & (year < 2100)).all() for year in years) else None
 
 
 class Calendar(Protocol):
@@ -152,11 +160,21 @@ class Gaps:
                 distinct, rows = np.unique(gaps, return_counts=True)
                 counts.update(dict(zip(distinct.tolist(), rows.tolist(), strict=True)))
 
-    def step(self) -> Step | None:
-        """The longest that divides every gap, in the calendar where most gaps are one step. None without any gap."""
+    def steps(self) -> list[Step]:
+        """Per calendar, the longest step that divides every gap. The calendar where most gaps are one step is first."""
         steps = [
             Step(calendar, size := math.gcd(*counts), counts[size] / counts.total())
             for calendar, counts in self._counts.items()
             if counts
         ]
-        return max(steps, key=lambda step: step.regularity, default=None)
+        return sorted(steps, key=lambda step: -step.regularity)
+
+    def rough_step(self) -> Step | None:
+        """The usual gap, if all are near a multiple of it, as with half months or a clock that jitters."""
+        if not (counts := self._counts.get(Elapsed())):
+            return None
+        gaps, rows = np.array(list(counts.items())).T
+        usual = int(np.quantile(gaps, 0.5, weights=rows, method="inverted_cdf"))
+        steps = np.round(gaps / usual)
+        fits = (steps > 0) & (np.abs(gaps / usual - steps) <= _JITTER)
+        return Step(Elapsed(), usual, rows[steps == 1].sum() / rows.sum()) if fits.all() else None
