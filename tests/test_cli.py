@@ -131,3 +131,16 @@ def test_set_changes_one_key_of_any_setting():
     assert cli("init", "p.parquet", "--prediction", "a", *changes).code == 0
     assert offby.evaluate(config="offby.yaml").record["config"]["metrics"] == stored["metrics"]
     assert cli("evaluate", "p.parquet", "--set", "cost").code == 2
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y %H:%m", "%-d/%-m/%Y"])
+def test_a_mistyped_time_format_is_a_config_error(pattern):
+    outcome = cli("evaluate", write("p.parquet", sample()), "--time-format", pattern)
+    assert (outcome.code, "time_format" in outcome.err) == (2, True)
+
+
+def test_init_with_separate_outcomes_and_a_typed_tab():
+    sample()[["id", "a"]].to_csv("p.tsv", sep="\t")
+    write("y.parquet", sample()[["id", "actual"]])
+    assert cli("init", "p.tsv", "--delimiter", r"\t", "--set", "actuals=y.parquet").code == 0
+    assert offby.evaluate(config="offby.yaml").rows["scored"] == 600

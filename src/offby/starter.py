@@ -130,7 +130,9 @@ def _is_category(kind: pa.DataType) -> bool:
 
 
 def _choose_values(draft: _Draft) -> None:
-    if "actual" not in draft.columns:
+    if (
+        "actual" not in draft.columns and not draft.given.actuals
+    ):  # their file has a conventional name for it, or is refused
         if len(found := draft.free(_ACTUAL)) != 1:
             options = listing(found or draft.free(test=is_number) or draft.free(), 25, "or")
             raise ConfigError(f"Which column holds the outcomes? Add --actual with {options}.")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -78,6 +79,7 @@ PathOrUrl = Annotated[
 Amount = Annotated[float | str, BeforeValidator(_number_or_column)]
 Rate = Annotated[Amount, AfterValidator(_not_negative)]
 Bound = Annotated[float, BeforeValidator(_share)]
+Character = Annotated[str, Field(min_length=1, max_length=1)]
 Level = Annotated[float, Field(gt=0, lt=1)]
 Code = Annotated[Any, PlainSerializer(_import_path)]  # `module:name`, or in Python the object itself
 Period = Literal["hour", "day", "week", "month", "quarter", "year", "weekday", "hour_of_day"]
@@ -249,7 +251,7 @@ class Training(Section):
 
 
 class Csv(Section):
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: Annotated[Character | None, BeforeValidator(lambda given: "\t" if given == r"\t" else given)] = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
@@ -308,6 +310,16 @@ class Config(Section):
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)
     dask: PathOrUrl | None = None
+
+    @field_validator("time_format")
+    @classmethod
+    def _known_directives(cls, pattern: str | None) -> str | None:
+        try:
+            datetime.strptime("", pattern or "")
+        except (ValueError, re.error) as error:
+            if "does not match" not in str(error):
+                raise ValueError("give each of strptime's directives, such as %d, at most once") from None
+        return pattern
 
     @field_validator("name")
     @classmethod
