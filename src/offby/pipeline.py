@@ -16,6 +16,7 @@ from offby.engine.passes import Nothing, Passes
 from offby.engine.runner import Progress, Runner, Threads
 from offby.errors import ConfigError
 from offby.reading.dataset import Dataset
+from offby.reading.files import find_column
 from offby.reading.inputs import Input
 from offby.report.pages import pages
 from offby.results import record
@@ -94,14 +95,19 @@ def _opened(
 def _check_own_schema(dataset: Dataset, passes: Passes, report: ValidationReport) -> None:
     schema = own_schema.load_schema(dataset.config.own_schema)
     for predictions in dataset.predictions:
-        own = own_schema.OwnSchema.on(schema, predictions.files[0])
-        source = dataset.as_written(predictions, own.columns)
-        if own.fits_in_memory(source):
-            report.problems.merge(own.check_whole(source))
-            continue
-        report.schema_in_batches = True
-        start = partial(own_schema.SchemaCheck, own.for_batches(source))
-        report.problems.merge(passes.runner.fold("Checking", source, own.columns, start).problems)
-        for columns in own.unique_keys():
-            if (tally := replace(passes, source=own_schema.with_key(source, columns)).repeated([own_schema.KEY])).rows:
+        groups, unique_keys = own_schema.alike_files(schema, predictions.files), []
+        for files in groups:
+            own = own_schema.OwnSchema.on(schema, files[0])
+            source = dataset.as_written(predictions, files, own.columns)
+            if len(groups) == 1 and own.fits_in_memory(source):
+                report.problems.merge(own.check_whole(source))
+                continue
+            report.schema_in_batches = True
+            start = partial(own_schema.SchemaCheck, own.for_batches(source))
+            report.problems.merge(passes.runner.fold("Checking", source, own.columns, start).problems)
+            unique_keys += [columns for columns in own.unique_keys() if columns not in unique_keys]
+        for columns in unique_keys:
+            files = [file for file in predictions.files if all(find_column(file, name) for name in columns)]
+            keyed = own_schema.with_key(dataset.as_written(predictions, files, columns), columns)
+            if (tally := replace(passes, source=keyed).repeated([own_schema.KEY])).rows:
                 report.problems.add(own_schema.not_unique(columns), tally)

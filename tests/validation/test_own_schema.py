@@ -5,7 +5,7 @@ import pytest
 from pandera.pandas import Check, Column, DataFrameSchema, Index, MultiIndex
 
 import offby
-from helpers import row, sample
+from helpers import row, sample, write
 
 
 @pytest.fixture(autouse=True, params=["whole", "in batches"])
@@ -87,6 +87,13 @@ ONE_NEGATIVE = FRAME.set_axis(np.append(np.arange(599), -1))
             FRAME.assign(id=FRAME.id - 1).set_index(["region", "id"]),
         ),
         (DataFrameSchema({"count": Column("Int64", Check.ge(0), nullable=True)}), FRAME, FRAME.assign(count=0.5)),
+        (DataFrameSchema({"a": Column(), "b": Column()}, ordered=True), FRAME, FRAME[FRAME.columns[::-1]]),
+        (DataFrameSchema(index=Index(int, name="id")), FRAME.set_index("id"), FRAME),
+        (
+            DataFrameSchema({"m": Column(pd.PeriodDtype("M"))}),
+            FRAME.assign(m=FRAME.when.dt.to_period("M")),
+            FRAME.assign(m="x"),
+        ),
         (DataFrameSchema({"small": Column("Int8")}), FRAME, FRAME.assign(small=FRAME.small.where(FRAME.id > 0))),
         (DataFrameSchema({"open": Column("boolean", nullable=True)}), FRAME, FRAME.assign(open="yes")),
         (DataFrameSchema({"count": Column(int, nullable=True)}), FRAME, FRAME.assign(count="7")),
@@ -116,3 +123,25 @@ def test_a_check_on_all_rows_together_is_honoured_or_refused_by_name(check, in_b
 def test_a_schema_that_drops_rows_is_refused(schema):
     with pytest.raises(offby.ConfigError, match="drop_invalid_rows"):
         offby.evaluate(FRAME, prediction="a", schema=schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "later", "words"),
+    [
+        (DataFrameSchema({"extra": Column(int, Check.gt(0), required=False)}), {"extra": 0}, "greater_than"),
+        (DataFrameSchema(dict.fromkeys(sample(), Column()), strict=True), {"extra": 0}, "column_in_schema"),
+        (DataFrameSchema({"store": Column(int)}), {"store": "x"}, "dtype"),
+    ],
+)
+def test_a_later_file_that_differs_is_seen_and_blamed_alone(schema, later, words):
+    write("in/a.parquet", sample(5))
+    write("in/b.parquet", sample(3).assign(**later))
+    with pytest.raises(offby.InputRefused, match=rf"Refused [^ ]*b\.parquet: 3 of 8 rows .*{words}"):
+        offby.evaluate("in", prediction="a", schema=schema)
+
+
+def test_unique_holds_across_files_that_differ():
+    write("in/a.parquet", sample(5))
+    write("in/b.parquet", sample(1).astype({"id": "int32"}))
+    with pytest.raises(offby.InputRefused, match="2 of 6 rows have failed the check unique"):
+        offby.evaluate("in", prediction="a", schema=DataFrameSchema({"id": Column(unique=True)}))

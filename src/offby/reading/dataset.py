@@ -1,6 +1,6 @@
 """From the opened inputs to one source of wide rows, whatever the layout of the user's files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from offby.reading import roles
 from offby.reading.backtests.horizon import CUTOFF, TIME, horizon
 from offby.reading.backtests.scales import ScaleFinder
 from offby.reading.batch import Derived
-from offby.reading.files import find_column
+from offby.reading.files import Described, find_column
 from offby.reading.inputs import Input
 from offby.reading.matching.feeds import Feed
 from offby.reading.matching.matcher import Matched, Matcher
@@ -94,9 +94,15 @@ class Dataset:
         layout = replace(source.layout, types=types, derived=derived)
         return replace(source, layout=layout, numeric=source.numeric | set(derived))
 
-    def as_written(self, predictions: Opened, columns: Iterable[str]) -> Source:
-        """One input before any matching."""
-        return self._opener.source(predictions, Needs(others=tuple(columns)))
+    def as_written(self, predictions: Opened, files: Sequence[Described], columns: Iterable[str]) -> Source:
+        """Some files of one input, before any matching."""
+        chosen = set(map(id, files))
+        typed, text = (
+            [f for f in predictions.typed if id(f) in chosen],
+            [f for f in predictions.text if id(f) in chosen],
+        )
+        given = replace(predictions.given)  # whose count of rows is that of all its files
+        return self._opener.source(Opened(given, typed, text), Needs(others=tuple(columns)))
 
     def times_not_used(self) -> list[str]:
         """The columns of dates or times, where the settings say nothing of how rows depend on each other."""

@@ -7,7 +7,7 @@ across the batches, and a schema whose checks need all the rows at once is refus
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from offby.reading.batch import Batch, Derived
 from offby.reading.files import Described, find_column
 from offby.reading.problems import Problems, Tally, Violation
 from offby.reading.source import Source
+from offby.reading.text.table import TextTable
 from offby.reading.values import to_text
 from offby.validation.validator import failures
 
@@ -64,12 +65,8 @@ class OwnSchema:
 
     @classmethod
     def on(cls, schema: pandera.DataFrameSchema, file: Described) -> "OwnSchema":
-        named = [level.name for level in _levels(schema) if level.name]
-        if named and all(find_column(file, name) for name in named) and len(named) == len(_levels(schema)):
-            index = named
-        else:
-            index = [name for name in file.index_columns() if name not in schema.columns or schema.index is not None]
-        whole = schema.strict or schema.checks or schema.dtype or schema.parsers
+        index = [name for name in file.index_columns() if name not in schema.columns or schema.index is not None]
+        whole = schema.strict or schema.ordered or schema.checks or schema.dtype or schema.parsers
         if whole or any(c.regex or any(k.groupby for k in c.checks) for c in schema.columns.values()):
             names = list(file.names)
         else:
@@ -88,14 +85,15 @@ class OwnSchema:
 
     def for_batches(self, source: Source) -> "OwnSchema":
         """Without what `unique_keys` checks. Raises if some check cannot be run on one batch at a time."""
-        first = next(source.batches(self.columns))
+        if (first := next(source.batches(self.columns), None)) is None:
+            return self
         frame = self.frame(Batch(first.data[:_PROBE_ROWS], first.layout))
         for subject, check, values in self._checks(frame):
             if not _is_row_by_row(check, values):
                 raise ConfigError(
                     f"The check {check.error or check.name} on {subject} of your `schema` judges all rows together, "
-                    f"and {source.label} has over {WHOLE_CELLS:,} cells, so it is checked in batches. "
-                    "Make the check give one answer per row from that row alone, or remove it."
+                    f"but {source.label} is checked in batches: it has over {WHOLE_CELLS:,} cells, or files "
+                    "that differ. Make the check give one answer per row from that row alone, or remove it."
                 )
         schema = copy.deepcopy(self.schema)
         for part in [schema, *_components(schema), *filter(None, [schema.index])]:
@@ -138,6 +136,18 @@ class OwnSchema:
             yield from (("the index", check, pd.Series(frame.index.get_level_values(at))) for check in level.checks)
 
 
+def alike_files(schema: pandera.DataFrameSchema, files: Sequence[Described]) -> list[list[Described]]:
+    """The files, grouped by the columns and types that the schema sees in them."""
+    groups: dict[object, list[Described]] = {}
+    for file in files:
+        columns = OwnSchema.on(schema, file).columns
+        types = (
+            None if isinstance(file, TextTable) else file.type_of(find_column(file, name) or name) for name in columns
+        )
+        groups.setdefault((*columns, *types), []).append(file)
+    return list(groups.values())
+
+
 def with_key(source: Source, columns: list[str]) -> Source:
     """With the column KEY, which is equal in rows that pandas would call duplicates in these columns."""
     derived = {KEY: Derived(tuple(columns), partial(_key, columns))}
@@ -158,15 +168,9 @@ def _key(columns: list[str], batch: Batch) -> pa.Array:
 
 
 def _concatenated(batches: list[Batch]) -> pa.RecordBatch:
-    """Where files give a column different types, in the one that holds them all."""
-    columns = {}
-    for name in batches[0].data.column_names:
-        parts = [pa.table({name: batch.data[name]}) for batch in batches]
-        try:
-            columns[name] = pa.concat_tables(parts, promote_options="permissive")[name].combine_chunks()
-        except pa.ArrowException:
-            columns[name] = pa.concat_arrays([batch.keys(name) for batch in batches])
-    return pa.record_batch(columns)
+    """A block of a CSV file has no type for a column that is empty in it."""
+    table = pa.concat_tables([pa.table(batch.data) for batch in batches], promote_options="permissive")
+    return pa.record_batch([column.combine_chunks() for column in table.columns], table.column_names)
 
 
 def _series(values: pa.Array, declared: Any) -> pd.Series:
@@ -178,6 +182,8 @@ def _series(values: pa.Array, declared: Any) -> pd.Series:
         values = values.dictionary_decode()
     if isinstance(dtype, pd.StringDtype) and (values.type in (pa.string(), pa.large_string())):
         return values.to_pandas().astype(dtype)
+    if isinstance(dtype, pd.PeriodDtype) and pa.types.is_timestamp(values.type):  # it was read as its start
+        return values.to_pandas().dt.to_period(dtype.freq)
     is_nullable = isinstance(dtype, pd.api.extensions.ExtensionDtype) and dtype.kind in "iubf"
     holds_no_nan = pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)
     if (is_nullable and (holds_no_nan or pa.types.is_floating(values.type))) or (
