@@ -104,3 +104,40 @@ def test_a_scale_with_another_role_must_be_present():
     with pytest.raises(offby.InputRefused, match='no value in "s"'):
         offby.evaluate(frame, prediction="a", scale="s", weight="s")
     assert len(offby.evaluate(frame[1:], prediction="a", scale="s", cost={"tolerance": "s"}).large_errors) == 100
+
+
+@pytest.mark.parametrize("grid", [False, True], ids=["exact", "grid"])
+def test_a_quantile_skips_the_rows_outside_its_domain(grid, monkeypatch):
+    monkeypatch.setattr("offby.engine.distribution.EXACT_ROWS", 0 if grid else 10**6)
+    metric = offby.Metric(
+        name="median_of_large",
+        value=lambda sums: sums.quantile(lambda rows: abs(rows.error), 0.5),
+        domain=offby.Domain(lambda rows: rows.actual > 40, "an actual up to 40", skipped=True),
+    )
+    frame = sample(2001)
+    result, large = offby.evaluate(frame, prediction="a", metrics=[metric], slices=["region"]), frame[frame.actual > 40]
+    sizes, close = (large.a - large.actual).abs(), 0.01 if grid else 1e-12
+    assert value(result, metric.name) == pytest.approx(sizes.median(), rel=close)
+    east = sizes[large.region == "east"].median()
+    assert value(result, metric.name, slice_value="east") == pytest.approx(east, rel=close)
+
+
+def test_lambdas_inside_a_value_may_go_beyond_operators_and_stay_apart():
+    def clipped(sums):
+        low, high = (sums.mean(lambda rows, end=end: np.clip(rows.error, end, 5)) for end in (-1.0, -2.0))
+        ends = [0, 3]
+        return low - 2 * high + sums.max(lambda rows: np.clip(rows.error, *ends))
+
+    frame = sample()
+    errors = frame.a - frame.actual
+    result = offby.evaluate(frame, prediction="a", metrics=[offby.Metric(name="clipped", value=clipped)])
+    assert value(result, "clipped") == pytest.approx(errors.clip(-1, 5).mean() - 2 * errors.clip(-2, 5).mean() + 3)
+
+
+def test_a_term_that_uses_a_sum_is_refused():
+    def capped(sums):
+        cap = sums.mean(lambda rows: rows.actual)
+        return sums.mean(lambda rows: np.clip(rows.error, 0, cap))
+
+    with pytest.raises(offby.ConfigError, match="uses a sum"):
+        offby.evaluate(sample(), prediction="a", metrics=[offby.Metric(name="capped", value=capped)])

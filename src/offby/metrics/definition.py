@@ -1,14 +1,16 @@
 """The definition that every metric, built in or a user's own, is written in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
+from itertools import count, repeat
 from typing import Any, Protocol
 
 import numpy as np
 
+from offby.errors import ConfigError
 from offby.metrics.expression import ONE, ZERO, Floats, Node
 from offby.metrics.rows import Model, NotApplicable, Term, trace
 
@@ -128,6 +130,14 @@ class Sums:
         return holds if node == ONE and holds.is_boolean else Node(np.where, holds, node, Node(otherwise))
 
 
+@dataclass(frozen=True)
+class MeanTerms:
+    """The two terms whose sums a mean is the ratio of."""
+
+    loss: Node
+    counts: Node  # 1 on the rows that the metric does not skip
+
+
 @dataclass(eq=False)
 class Score:
     """One metric of one model, with the sums that it turned out to read."""
@@ -146,6 +156,11 @@ class Score:
             return self.metric.of(Sums(store, self.model, self.metric.domain))
 
     @property
+    def mean_terms(self) -> MeanTerms:
+        """For a metric that is the mean of its loss."""
+        return MeanTerms(self.totals[0], self.totals[-1])
+
+    @property
     def comparable(self) -> bool:
         """Whether the difference between two models has an interval."""
         return not self.absent and (self.metric.per_series or not (self.maxima or self.quantiles))
@@ -157,7 +172,10 @@ class Score:
 
 @dataclass
 class _Recorder:
+    """A store that notes what is read from it."""
+
     score: Score
+    answers: Iterator[float]  # made up
 
     def total(self, node: Node) -> Floats:
         return self._note(self.score.totals, node)
@@ -170,13 +188,12 @@ class _Recorder:
 
     def actual_variance(self) -> Floats:
         self.score.reads_variance = True
-        return np.ones(1)
+        return np.full(1, next(self.answers))
 
-    @staticmethod
-    def _note(nodes: list[Any], node: Any) -> Floats:
+    def _note(self, nodes: list[Any], node: Any) -> Floats:
         if node not in nodes:
             nodes.append(node)
-        return np.ones(1)
+        return np.full(1, next(self.answers))
 
 
 @lru_cache(maxsize=8192)
@@ -184,9 +201,22 @@ def score(metric: Metric, model: Model) -> Score:
     """Bind a metric to a model, by running its `value` once against a store that only takes notes."""
     bound = Score(metric, model)
     try:
-        bound.value(_Recorder(bound))
+        bound.value(_Recorder(bound, repeat(1.0)))
+        if metric.value:
+            _require_fixed_terms(bound)
         if metric.domain:
             bound.outside = Node(np.logical_not, trace(metric.domain.holds, model))
     except NotApplicable as reason:
         return Score(metric, model, absent=str(reason))
     return bound
+
+
+def _require_fixed_terms(bound: Score) -> None:
+    """All terms are summed in one pass, so none can wait for the sum of another."""
+    again = Score(bound.metric, bound.model)
+    again.value(_Recorder(again, count(2.0)))
+    if (again.totals, again.maxima, again.quantiles) != (bound.totals, bound.maxima, bound.quantiles):
+        raise ConfigError(
+            f"The metric {bound.metric.name} has a term that changes from call to call, such as one that uses a sum. "
+            "A term may use its rows and fixed values alone."
+        )

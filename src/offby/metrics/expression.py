@@ -4,6 +4,8 @@ A term is written as plain NumPy. Run once on `Traced` stand-ins, it leaves a tr
 equal keys, so whatever two metrics or two models have in common is computed and summed once.
 """
 
+import json
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,22 +32,40 @@ _FLOAT = np.zeros(0)
 class Node:
     """`op` applied to `args`, or a leaf: a column when `op` is a name, a constant when it is a number."""
 
-    __slots__ = ("_hash", "args", "op")
+    __slots__ = ("_hash", "_name", "args", "op")
 
     def __init__(self, op: Any, *args: "Node") -> None:
+        if isinstance(op, float):
+            # -0.0 must have the name of 0.0, and NaN must be one object, since it equals itself only by identity.
+            op = math.nan if math.isnan(op) else float(op) + 0.0
         self.op, self.args, self._hash = op, args, hash((op, args))
+        self._name: str | None = None
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Node) and self.op == other.op and self.args == other.args)
+        return self is other or (isinstance(other, Node) and (self.op, self.args) == (other.op, other.args))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Node, (self.op, *self.args)
 
     def __repr__(self) -> str:
-        return f"{getattr(self.op, '__name__', self.op)}{self.args or ''}"
+        return self.name
+
+    @property
+    def name(self) -> str:
+        """The formula, such as `absolute(subtract("p", "y"))`. Only equal nodes have the same."""
+        if self._name is None:
+            if isinstance(self.op, str | float):
+                self._name = json.dumps(self.op, ensure_ascii=False)
+            else:
+                self._name = f"{self.op.__name__}({', '.join(arg.name for arg in self.args)})"
+        return self._name
+
+    @property
+    def is_column(self) -> bool:
+        return isinstance(self.op, str)
 
     @property
     def is_constant(self) -> bool:

@@ -1,8 +1,10 @@
 """Models, and the rows that a term sees when it is asked about one of them."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -95,7 +97,7 @@ def trace(term: Term, model: Model) -> Node:
         raise
     except Exception:  # whatever the term does with a stand-in, it gets its chance on real arrays
         inputs = _inputs_of(term, model)
-        return Node(_Called(term, hash(term), model, inputs), *inputs)
+        return Node(_Called(term, _digest(term), model, inputs), *inputs)
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,41 @@ class _Called:
     """A term that goes beyond elementwise NumPy operators, called on each batch's arrays."""
 
     term: Term = field(compare=False)
-    identity: int  # unlike a function, this is still equal after a trip to a worker
+    identity: str  # unlike a function, this is still equal after a trip to a worker
     model: Model
     inputs: tuple[Node, ...]
+
+    @property
+    def __name__(self) -> str:
+        return f"{getattr(self.term, '__name__', 'term')}#{self.identity}[{self.model.name!r}]"
 
     def __call__(self, *arrays: Floats) -> Any:
         copies = dict(zip(self.inputs, map(np.array, np.broadcast_arrays(*arrays)), strict=True))
         return self.term(Rows(self.model, copies.__getitem__))
+
+
+def _digest(term: Term) -> str:
+    return hashlib.blake2b(repr(_identity(term, ())).encode(), digest_size=8).hexdigest()
+
+
+def _identity(value: Any, enclosing: tuple[int, ...]) -> object:
+    """A lambda inside a metric's `value` is a new object on every call, so its code and contents stand for it."""
+    if id(value) in enclosing:  # a function that calls itself
+        return enclosing.index(id(value))
+    if isinstance(value, FunctionType):
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [id(value.__code__), id(value.__globals__), captured, value.__defaults__, value.__kwdefaults__]
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, MethodType):
+        parts = [value.__func__, value.__self__]
+    elif isinstance(value, dict | list | tuple):
+        parts = list(value.items() if isinstance(value, dict) else value)
+    elif isinstance(value, np.ndarray | np.generic):
+        return value.dtype.str, value.shape, hashlib.blake2b(value.tobytes()).hexdigest()
+    else:
+        return value if isinstance(value, int | float | str | None) else ("object", id(value))
+    return [_identity(part, (*enclosing, id(value))) for part in parts]
 
 
 def _inputs_of(term: Term, model: Model) -> tuple[Node, ...]:
