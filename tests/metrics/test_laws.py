@@ -46,7 +46,9 @@ def rows(count=600, seed=0):
 
 def scores(data, columns=("value",), **settings):
     table = offby.evaluate(data, **SETTINGS | settings).metrics
-    return table.set_index(["model", "slice_value", "metric"])[list(columns)]
+    found = table.set_index(["model", "slice_value", "metric"])
+    assert found.xs(("q", "(all)")).value.notna().all(), "a law would hold of nulls too"
+    return found[list(columns)]
 
 
 def assert_equal(one, other):
@@ -146,6 +148,10 @@ def test_values_match_independent_formulas(weight):
         return np.average(values, weights=w)
 
     pinball = [sk.mean_pinball_loss(y, q, sample_weight=w, alpha=a) for q, a in ((low, 0.1), (p, 0.5), (high, 0.9))]
+
+    def quantile(sizes, level):
+        return np.quantile(sizes.repeat(w[sizes.index].astype(int)), level, method="averaged_inverted_cdf")
+
     short = np.minimum(p, 70) - y
     by_store = frame.assign(w=w, squared=w * e**2).groupby("store")[["w", "squared"]].sum()
     expected = {name: metric(y, p, sample_weight=w) for name, metric in SCIKIT_LEARN.items()} | {
@@ -169,7 +175,11 @@ def test_values_match_independent_formulas(weight):
         "crossed_rate": mean((low > p) | (p > high)),
         "skill(rmse)": 1 - np.sqrt(mean(e**2) / mean((frame.a - y) ** 2)),
         "per_series(rmse)": np.sqrt(by_store.squared / by_store.w).mean(),
+        "p90_ae": quantile(abs(e), 0.9),
+        "skill(median_ae)": 1 - quantile(abs(e), 0.5) / quantile(abs(frame.a - y), 0.5),
+        "per_series(median_ae)": np.mean([quantile(sizes, 0.5) for _, sizes in abs(e).groupby(frame.store)]),
         "cost": mean(np.maximum(short, -3 * short)),
     }
     found = scores(frame, weight=weight).xs(("q", "(all)")).value
-    assert dict(found[list(expected)]) == approx(expected, rel=1e-9)
+    assert set(expected) == set(NAMES), "every metric needs an expected value from an independent source"
+    assert dict(found) == approx(expected, rel=1e-9)
