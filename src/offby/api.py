@@ -2,7 +2,7 @@
 
 import os
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,6 +14,9 @@ from offby.results import tables
 from offby.results.history import History, latest
 from offby.results.run import Run, read_run
 from offby.storage import Location
+
+if TYPE_CHECKING:
+    from pandera.pandas import DataFrameSchema
 
 Path = str | os.PathLike[str]
 
@@ -87,7 +90,18 @@ def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: A
     checked = load_config(config, **{role: value for role, value in given.items() if role not in frames}, **settings)
     checked = checked.model_copy(update=dict.fromkeys(frames))
     inputs = locate(checked, {role: _with_path_lists(value) for role, value in frames.items()})
-    return Result(pipeline.evaluate(checked, inputs, pipeline.history_of(checked, inputs)), checked.output)
+    return Result(pipeline.evaluate(checked, inputs), checked.output)
+
+
+def schema(config: ConfigSource = None, **settings: Any) -> "DataFrameSchema":
+    """The pandera schema that a table of predictions must pass under this config. It reads no data.
+
+    >>> list(schema(actual="y", prediction="a", id="order").columns)
+    ['y', 'a', 'order']
+    """
+    from offby.evaluation.input_schema import input_schema
+
+    return input_schema(load_config(config, **settings))
 
 
 def _is_path(value: Any) -> bool:

@@ -263,7 +263,7 @@ def _directly(settings: "Config", progress: "Progress | None") -> "Run":
         from offby.reading.inputs import locate
 
     inputs = locate(settings)
-    run = pipeline.evaluate(settings, inputs, pipeline.history_of(settings, inputs), progress)
+    run = pipeline.evaluate(settings, inputs, progress)
     return pipeline.save(run, settings.output, settings.report)
 
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 import offby
 from helpers import assert_same_tables, row, sample, value, with_errors, write
+from offby.aggregates.plan import AggregationPlan
 from offby.compiled import vectors
-from offby.engine.program import AggregationPlan, Machine
+from offby.engine.program import Machine, program_for
 from offby.metrics.expression import Node
 from offby.reading.batch import Batch, Layout
 from offby.reading.frames import FrameFile
@@ -18,7 +19,8 @@ def test_every_instruction_computes_what_numpy_does(rows):
     sheet = FrameFile(pd.DataFrame(rows, columns=list("xyz")))
     batch = Batch(next(sheet.fragments("xyz")[0].read(list("xyz"), [], 999)), Layout({}))
     nodes = [Node(op, *map(Node, "xyz"[: getattr(op, "nin", 3)])) for op in vectors.OPCODES]
-    _, outputs = Machine(AggregationPlan(Node("x")).program(nodes)).run(batch, [], np.zeros((0, len(rows)), np.int32))
+    machine = Machine(program_for(AggregationPlan(Node("x")), nodes))
+    outputs = machine.run(batch, [], np.zeros((0, len(rows)), np.int32)).outputs
     for node in nodes:
         np.testing.assert_array_equal(outputs[node], node.evaluate(batch.numbers), err_msg=repr(node))
 
@@ -28,7 +30,7 @@ def test_every_instruction_computes_what_numpy_does(rows):
 )
 @pytest.mark.parametrize("grid", [False, True], ids=["exact", "grid"])
 def test_no_table_depends_on_order_files_batches_or_threads(dependence, grid, small_batches, monkeypatch):
-    monkeypatch.setattr("offby.engine.tables.CELL_BUDGET", 300)
+    monkeypatch.setattr("offby.engine.cells.CELL_BUDGET", 300)
     monkeypatch.setattr("offby.engine.distribution.EXACT_ROWS", 0 if grid else 10**6)
     frame = sample(6000).assign(customer=lambda f: f.id % 2000).round({"a": 0, "actual": 0})
     settings = {"prediction": ["a", "b"], "id": "id", "cost": {"under": 3}, **dependence}

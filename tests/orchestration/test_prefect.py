@@ -90,7 +90,7 @@ def test_a_trigger_starts_one_run_with_its_path(served):
     tasks = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     eventually(
         lambda: any(
-            task["name"].startswith("validate and sum")
+            task["name"].startswith("validate and score")
             for task in served.api.post("task_runs/filter", json=tasks).json()
         )
     )
@@ -150,7 +150,10 @@ def test_a_trigger_fails_loudly_when_no_run_can_be_created(served):
 def connected(served, monkeypatch):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    monkeypatch.setattr("offby.orchestration.flow.RETRY_SECONDS", (0, 0))
+    from offby.orchestration import stages
+
+    for stage in (stages.find_earlier_result, stages.score):
+        monkeypatch.setattr(stage, "retry_delay_seconds", 0)
     with temporary_settings({PREFECT_API_URL: served.connected()["PREFECT_API_URL"]}):
         yield
 
@@ -194,6 +197,21 @@ def test_only_passing_faults_are_retried(connected, monkeypatch):
     del attempts[1:]
     Path("p.parquet").write_text("damaged")
     assert (cli("run", "p.parquet", "--prediction", "a").code, len(attempts)) == (3, 2)
+
+
+def test_a_file_that_changes_while_it_is_read_is_scored_as_it_ends_up(connected, monkeypatch):
+    from offby import pipeline
+
+    real, rewrites = pipeline.answer_all, [sample(50)]
+
+    def rewrite_once(*arguments):
+        if rewrites:
+            write("p.parquet", rewrites.pop())
+        return real(*arguments)
+
+    monkeypatch.setattr(pipeline, "answer_all", rewrite_once)
+    outcome = cli("run", write("p.parquet", sample()), "--prediction", "a", "--json")
+    assert json.loads(outcome.out)["rows"]["scored"] == 50
 
 
 @pytest.mark.parametrize(("script", "runs"), [("train_and_evaluate.py", 1), ("nightly.py", 1), ("backfill.py", 3)])

@@ -97,13 +97,13 @@ def test_results_inside_the_input_are_never_read(output):
 
 
 def test_a_file_that_changes_while_it_is_read_voids_the_run(monkeypatch):
-    path, analyse = write("p.parquet", TWO), pipeline.analyse
+    path, analyse = write("p.parquet", TWO), pipeline.answer_all
 
     def rewrite_then_analyse(*arguments):
         write(path, TWO | {"prediction": [2.0, 5.0]})
         return analyse(*arguments)
 
-    monkeypatch.setattr(pipeline, "analyse", rewrite_then_analyse)
+    monkeypatch.setattr(pipeline, "answer_all", rewrite_then_analyse)
     with pytest.raises(offby.PassingFault, match="changed while"):
         offby.evaluate(path)
 

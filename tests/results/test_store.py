@@ -63,7 +63,7 @@ def visible_runs():
 # Forks once per point, so that the imports are paid once. Each child is killed as it makes its nth call in offby.
 KILLER = """
 import os, sys, threading
-import offby.pipeline, offby.cli
+import offby.pipeline, offby.cli, offby.validation.schema, scipy.special
 
 def evaluate(trace):
     if child := os.fork():
@@ -84,7 +84,7 @@ def dying_at(function, nth):
             os.kill(os.getpid(), 9)
     return trace
 
-points = [(name, 1) for name in "locate measure analyse assemble write_run _write_files as_json rename".split()]
+points = [(name, 1) for name in "locate measure answer_all assemble write_run _write_files as_json rename".split()]
 points += [("write_table", nth) for nth in range(1, 19, 2)] + [("fsync", nth) for nth in (1, 9, 19)]
 print(*(evaluate(dying_at(*point)) for point in points))
 """
@@ -139,3 +139,15 @@ def test_a_damaged_run_does_not_stop_the_next():
     Path(offby.evaluate("p.parquet", prediction="a").save(), "run.json").write_text("{")
     assert cli("evaluate", "p.parquet", "--prediction", "a").code == 0
     assert offby.history().run_id.nunique() == 1
+
+
+def test_a_column_that_a_run_lacks_is_null_and_a_table_that_it_lost_is_refused():
+    folder = Path(offby.evaluate(sample(), prediction="a").save())
+    pd.read_parquet(folder / "bias.parquet").drop(columns=["n", "estimates"]).to_parquet(folder / "bias.parquet")
+    bias = offby.load(folder).bias
+    assert list(bias) == SCHEMAS["bias"].names
+    assert bias[["n", "estimates"]].isna().all(axis=None)
+    assert bias.bias.notna().all()
+    (folder / "tails.parquet").unlink()
+    with pytest.raises(offby.InputRefused, match=r"tails\.parquet"):
+        offby.load(folder)

@@ -1,1 +1,1 @@
-"""Batches to summaries that merge: sums per slice, distributions and the largest rows."""
+"""From batches of rows to `Aggregates`, on threads or a Dask cluster. It does not know what the sums are for."""

@@ -1,101 +1,135 @@
-"""One pass over the rows: what it is to find out, and the summary that it leaves."""
+"""One pass over the rows: a plan made ready to run, and what each worker holds while it does."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
+from offby.aggregates.keys import GroupKey, Slicing
+from offby.aggregates.plan import AggregationPlan, HistogramOf
+from offby.aggregates.samples import Histogram, KeptRows
+from offby.aggregates.sums import Aggregates
 from offby.engine.distribution import Distributions
-from offby.engine.keys import Blocks, GroupKey
-from offby.engine.largest import Keep, Largest
-from offby.engine.program import AggregationPlan, Machine, Program
-from offby.engine.tables import Grouping, Tables
+from offby.engine.export import slice_sums, slot_quantiles
+from offby.engine.grouping import labels_of
+from offby.engine.largest import LargestRows
+from offby.engine.program import Machine, Program, program_for
+from offby.engine.slicings import Slicings
 from offby.metrics.expression import ONE, Floats, Node
 from offby.reading.batch import Batch
+
+_HISTOGRAMS_AT_HAND = 8  # each is sorted when it is asked for, and may have a million entries
+
+
+@dataclass(frozen=True)
+class PassResult:
+    aggregates: Aggregates
+    histogram: Callable[[HistogramOf], Histogram]
+    largest_rows: KeptRows | None
 
 
 @dataclass(frozen=True)
 class Job:
-    wanted: AggregationPlan
-    groupings: tuple[Grouping, ...]  # the first has no keys: all rows
+    plan: AggregationPlan
     rows: int
-    blocks: Blocks | None = None
-    with_quantiles: tuple[int, ...] = ()  # the groupings that need the wanted quantiles
-    shapes: tuple[tuple[Node, Node], ...] = ()  # terms whose overall distribution is kept, each with one to carry
-    halves: GroupKey | None = None  # the shapes are kept apart for its two codes
-    keep: Keep | None = None
+    numeric: frozenset[str]  # the columns that hold numbers in every file
+
+    @cached_property
+    def histogram_terms(self) -> list[Node]:
+        return [term for wanted in self.plan.histograms for term in (wanted.term, wanted.carried)]
 
     @cached_property
     def program(self) -> Program:
-        shapes = (node for pair in self.shapes for node in pair)
-        by_row = [*self.wanted.quantiles, *shapes, *(self.keep.errors if self.keep else ())]
-        return self.wanted.program([node for node in by_row if not isinstance(node.op, str)])
+        errors = self.plan.rows_to_keep.errors if self.plan.rows_to_keep else ()
+        by_row = [*self.plan.quantiles, *self.histogram_terms, *errors]
+        return program_for(self.plan, [term for term in by_row if not term.is_column])
 
     @cached_property
-    def finest(self) -> dict[int, list[int]]:
-        """The groupings whose distributions are kept, each with those that are read off it: itself and coarser ones."""
-        served: dict[int, list[int]] = {}
-        for at in sorted(self.with_quantiles, key=lambda at: -len(self.groupings[at].keys)):
-            finer = (each for each in served if set(self.groupings[at].keys) <= set(self.groupings[each].keys))
-            served.setdefault(next(finer, at), []).append(at)
+    def quantile_sources(self) -> dict[Slicing, list[Slicing]]:
+        """The slicings whose distributions are kept, each with those that are read off it: itself and coarser ones."""
+        served: dict[Slicing, list[Slicing]] = {}
+        wanting = (slicing for slicing, wanted in self.plan.slicings.items() if wanted.quantiles)
+        for slicing in sorted(wanting, key=lambda slicing: -len(slicing)):
+            finer = (source for source in served if set(slicing) <= set(source))
+            served.setdefault(next(finer, slicing), []).append(slicing)
         return served
+
+    @cached_property
+    def keys(self) -> list[GroupKey]:
+        return list(dict.fromkeys(key for slicing in self.plan.slicings for key in slicing))
 
     @property
     def columns(self) -> list[str]:
-        keys = [*(key for grouping in self.groupings for key in grouping.keys), self.halves]
-        keys += [self.blocks.key] if self.blocks else []
-        nodes = [self.wanted.weight, *self.wanted.quantiles, *(node for pair in self.shapes for node in pair)]
+        """Those that it reads."""
+        plan, keep = self.plan, self.plan.rows_to_keep
+        keys = [*self.keys, plan.holdout if plan.histograms else None, plan.blocks.key if plan.blocks else None]
         return [
             *self.program.columns,
-            *(name for node in nodes for name in node.columns()),
+            *(name for term in [plan.weight, *plan.quantiles, *self.histogram_terms] for name in term.columns()),
             *(name for key in keys if key for name in key.columns),
-            *(self.keep.columns if self.keep else ()),
+            *([*keep.ids, *keep.numbers, *keep.context] if keep else ()),
         ]
 
 
-class Summary:
-    """Everything that a job keeps of the rows it has seen. Summaries of any two parts merge."""
+class Accumulator:
+    """Everything that a job keeps of the rows it has seen. Those of any two workers merge."""
 
     def __init__(self, job: Job) -> None:
-        self.job = job
-        self.tables = Tables(job.groupings, job.blocks, job.program)
-        self.overall = np.zeros(len(job.program.overall))
-        self.quantiles = Distributions(len(job.wanted.quantiles), job.rows, len(job.finest))
-        self.shapes = Distributions(len(job.shapes), job.rows, carries=True)
-        self.largest = Largest(job.keep) if job.keep else None
+        self._job, plan = job, job.plan
+        self._slicings = Slicings(plan, job.program.layout)
+        self._overall = np.zeros(len(job.program.terms.overall))
+        self._quantiles = Distributions(len(plan.quantiles), job.rows, len(job.quantile_sources))
+        self._histograms = Distributions(len(plan.histograms), job.rows, carries=True)
+        self._largest = LargestRows(plan.rows_to_keep, job.keys, job.numeric) if plan.rows_to_keep else None
         self._machine: Machine | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        self.tables.flush()
+        self._slicings.roll_up()
         return vars(self) | {"_machine": None}  # it holds addresses
 
     def add(self, batch: Batch) -> None:
-        job = self.job
-        self._machine = self._machine or Machine(job.program)
-        overall, outputs = self._machine.run(batch, *self.tables.locate(batch))
+        plan = self._job.plan
+        self._machine = self._machine or Machine(self._job.program)
+        destinations = self._slicings.locate(batch)
+        computed = self._machine.run(batch, destinations.tables, destinations.cells)
         with np.errstate(all="ignore"):
-            self.overall += overall
+            self._overall += computed.overall
 
-        def values(nodes: Iterable[Node]) -> list[Floats]:
-            return [batch.numbers(node.op) if isinstance(node.op, str) else outputs[node] for node in nodes]
+        def by_row(terms: Iterable[Node]) -> list[Floats]:
+            return [batch.numbers(term.op) if term.is_column else computed.outputs[term] for term in terms]
 
-        weights = None if job.wanted.weight == ONE else batch.numbers(job.wanted.weight.op)
-        if job.wanted.quantiles:
-            groups = [self.tables.slots(batch, self.tables.tables[at]) for at in job.finest]
-            self.quantiles.add(values(job.wanted.quantiles), [], weights, groups)
-        if job.shapes and job.halves:
-            terms, carried = zip(*job.shapes, strict=True)
-            self.shapes.add(values(terms), values(carried), weights, [job.halves.encode(batch)[0]])
-        if self.largest:
-            self.largest.add(batch, values(self.largest.keep.errors), weights)
+        weights = None if plan.weight == ONE else batch.numbers(plan.weight.op)
+        if plan.quantiles:
+            slots = [self._slicings.slots(batch, slicing) for slicing in self._job.quantile_sources]
+            self._quantiles.add(by_row(plan.quantiles), [], weights, slots)
+        if plan.histograms:
+            halves = labels_of(plan.holdout, batch).codes if plan.holdout else np.zeros(len(batch), np.int32)
+            terms, carried = (by_row(self._job.histogram_terms[first::2]) for first in (0, 1))
+            self._histograms.add(terms, carried, weights, [halves])
+        if self._largest and plan.rows_to_keep:
+            self._largest.add(batch, by_row(plan.rows_to_keep.errors), weights)
 
-    def merge(self, other: "Summary") -> None:
-        moves = self.tables.merge(other.tables)
+    def merge(self, other: "Accumulator") -> None:
+        slots_here = self._slicings.merge(other._slicings)
         with np.errstate(all="ignore"):
-            self.overall += other.overall
-        self.quantiles.merge(other.quantiles, [moves[at] for at in self.job.finest])
-        self.shapes.merge(other.shapes, [np.arange(2, dtype=np.int32)])
-        if self.largest and other.largest:
-            self.largest.merge(other.largest)
+            self._overall += other._overall
+        self._quantiles.merge(other._quantiles, [slots_here[slicing] for slicing in self._job.quantile_sources])
+        self._histograms.merge(other._histograms, [np.arange(2, dtype=np.int32)])
+        if self._largest and other._largest:
+            self._largest.merge(other._largest)
+
+    def result(self) -> PassResult:
+        self._slicings.roll_up()
+        plan, histograms, wanted = self._job.plan, self._histograms, list(self._job.plan.histograms)
+        quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings)
+        sums = slice_sums(self._slicings, self._job.program.terms, self._overall, quantiles, plan.blocks is not None)
+
+        @lru_cache(maxsize=_HISTOGRAMS_AT_HAND)
+        def histogram(which: HistogramOf) -> Histogram:
+            return next(histograms.histograms(wanted.index(which)))
+
+        weight = None if plan.weight == ONE else plan.weight.op
+        aggregates = Aggregates(sums, weight, plan.blocks, self._quantiles.exact)
+        return PassResult(aggregates, histogram, self._largest.rows() if self._largest else None)

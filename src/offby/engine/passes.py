@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic
 
+from offby.aggregates.plan import AggregationPlan
+from offby.engine.job import Accumulator, Job, PassResult
 from offby.engine.runner import M, Runner
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
@@ -58,10 +60,20 @@ class _Validated(_Scored[M]):
 
 @dataclass(frozen=True)
 class Passes:
+    """Reads one source as often as it is asked to."""
+
     source: Source
     validator: Validator
     runner: Runner
     threads: int
+
+    def aggregate(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
+        """With a `report`, it is the pass that validates. Without one, the rows must be known to be good."""
+        job = Job(plan, self.source.rows, self.source.numeric)
+        start = partial(Accumulator, job)
+        if report is None:
+            return self.again("Fitting", job.columns, start).result()
+        return self.validating(job.columns, start, report).result()
 
     def again(self, stage: str, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Summarise the scored rows, without validating them."""

@@ -1,42 +1,33 @@
 """The evaluation as a Prefect flow, with one task per stage."""
 
 import logging
-import re
-import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from prefect import flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
-from prefect.cache_policies import NO_CACHE
+from prefect import flow
 from prefect.states import Completed, Failed, State
+from prefect.utilities.annotations import quote
 
-from offby import pipeline
 from offby.api import Result
 from offby.config.loading import load_config
 from offby.config.settings import Config
 from offby.engine.runner import Progress
-from offby.errors import ConfigError, GateFailed, OffbyError, PassingFault
+from offby.errors import ConfigError, GateFailed, OffbyError
+from offby.orchestration import stages
 from offby.orchestration.names import FLOW_NAME, state_name
 from offby.orchestration.servers import configured_or_embedded
-from offby.reading.inputs import locate
 from offby.report.digest import Digest
-from offby.report.pages import markdown
 from offby.results import record
-from offby.results.run import Run, read_run
-from offby.storage import Location
+from offby.results.run import Run
 from offby.words import printable
 
 T = TypeVar("T")
 
-RETRY_SECONDS = (2, 15, 60)
-_ARTIFACT_ROWS = 200
-
 
 def _without_false_alarms(entry: logging.LogRecord) -> bool:
-    """Prefect logs a deployment's failed state once more, as an unexpected exception with a traceback."""
+    """offby's errors name their cause, so they get no traceback, and a failed state is not logged a second time."""
     error = entry.exc_info[1] if entry.exc_info else None
-    if error is None:
+    if error is None or isinstance(error, OffbyError):
         entry.exc_info = None
     return not (isinstance(error, OffbyError) and str(entry.msg).startswith("Engine execution exited"))
 
@@ -94,8 +85,8 @@ _UNCHANGED = "Input, settings and version are unchanged, so this is the earlier 
 def _to_final_state(settings: Callable[[], Config], force: bool, progress: Progress | None) -> State:
     try:
         config = settings()
-        run, reused = _with_retries(lambda: _evaluate(config, force, progress))
-        _stage("publish", lambda: _publish(run))
+        run, reused = _evaluate(config, force, progress)
+        stages.publish(_as_it_is(run))
     except OffbyError as error:
         return _failed(error)
     result, digest = Result(run, config.output), Digest(run)
@@ -113,48 +104,19 @@ def _failed(error: OffbyError) -> State:
     return Failed(name=state_name(error), message=str(error), data=error)
 
 
-def _with_retries(attempt: Callable[[], T]) -> T:
-    """Prefect's own flow retries would also repeat a refusal or a failed gate."""
-    for seconds in RETRY_SECONDS:
-        try:
-            return attempt()
-        except PassingFault as fault:
-            get_run_logger().warning("%s Trying again in %s seconds.", fault, seconds)
-            time.sleep(seconds)
-    return attempt()
+class Evaluated(NamedTuple):
+    run: Run
+    reused: bool
 
 
-def _evaluate(config: Config, force: bool, progress: Progress | None) -> tuple[Run, bool]:
-    inputs = _stage("find inputs", lambda: locate(config))
-    history, key = pipeline.history_of(config, inputs), record.run_key(config, inputs)
-    if key and not force and (earlier := history.same_as(key)) and history.folder:
-        folder: Location = history.folder / earlier["run_id"]
-        return _stage("load the earlier result", lambda: read_run(folder)), True
-    run = pipeline.evaluate(config, inputs, history, progress, _stage)
-    return _stage("write results", lambda: pipeline.save(run, config.output, config.report)), False
+def _evaluate(config: Config, force: bool, progress: Progress | None) -> Evaluated:
+    if not force and (earlier := stages.find_earlier_result(_as_it_is(config))):
+        return Evaluated(earlier, reused=True)
+    scored = stages.score(_as_it_is(config), _as_it_is(progress))
+    run = stages.decide(_as_it_is(scored))
+    return Evaluated(stages.save(_as_it_is(run), _as_it_is(config)), reused=False)
 
 
-def _stage(name: str, work: Callable[[], T]) -> T:
-    """Run `work` as a task. What it gives stays in this process: Prefect neither hashes, walks nor stores it."""
-    outcome: list[T] = []
-
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
-    def step() -> State | None:
-        try:
-            outcome.append(work())
-        except OffbyError as error:
-            return _failed(error)
-        return None
-
-    step(return_state=True).result()
-    return outcome[0]
-
-
-def _publish(run: Run) -> None:
-    digest, key = Digest(run), re.sub(r"[^a-z0-9]+", "-", run.record["name"].lower()).strip("-") or "offby"
-    create_markdown_artifact(markdown(run), f"{key}-verdict", "Which model to ship, and how sure that is")
-    create_table_artifact(run.record["scores"][: 10 * _ARTIFACT_ROWS], f"{key}-scoreboard", "Metrics over all rows")
-    if digest.gates:
-        columns = ("passed", "model", "metric", "slice_by", "slice_value", "value", "limit", "message")
-        gates = [{name: row[name] for name in columns} for row in digest.gates[:_ARTIFACT_ROWS]]
-        create_table_artifact(gates, f"{key}-gates", digest.gates_sentence)
+def _as_it_is(argument: T) -> T:
+    """Keeps Prefect from walking through, and copying, what a task is given. The task gets the plain value."""
+    return cast(T, quote(argument))

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.metrics.expression import Floats, Ints, Truths
+from offby.metrics.expression import Floats, Ints
 from offby.reading.times import TimeFormat, Times, to_times
-from offby.reading.values import OFFSET_TIME, decoded, is_text, is_time, to_numbers, to_text
+from offby.reading.values import OFFSET_TIME, Numbers, decoded, is_text, is_time, to_numbers, to_text
 
 T = TypeVar("T")
 
@@ -60,9 +60,9 @@ class Batch:
         return self.data.column(name)
 
     def numbers(self, name: str) -> Floats:
-        return self.read_numbers(name)[0]
+        return self.read_numbers(name).values
 
-    def read_numbers(self, name: str) -> tuple[Floats, Truths | None]:
+    def read_numbers(self, name: str) -> Numbers:
         return self.once(("numbers", name), lambda: to_numbers(self.column(name)))
 
     def times(self, name: str) -> Times:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -62,20 +63,24 @@ def decoded(array: pa.Array) -> pa.Array:
     return array
 
 
-def to_numbers(array: pa.Array) -> tuple[Floats, Truths | None]:
-    """The values as float64 with NaN where they are missing, and the rows, if any, that hold something else."""
+class Numbers(NamedTuple):
+    values: Floats  # NaN where one is missing
+    unreadable: Truths | None  # the rows, if any, that hold something else
+
+
+def to_numbers(array: pa.Array) -> Numbers:
     array, unreadable = decoded(array), None
     if is_list(array.type):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         values, wrong = np.full(len(array), np.nan), lengths > 1
         values[lengths == 1], inner = to_numbers(array.filter(lengths == 1).flatten())
         wrong[lengths == 1] = False if inner is None else inner
-        return values, wrong if wrong.any() else None
+        return Numbers(values, wrong if wrong.any() else None)
     if is_text(array.type):
         array, unreadable = _parsed(to_text(array))
     elif types.is_decimal(array.type):
         array = array.cast(pa.string())  # the direct cast is not always the nearest float
-    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), unreadable
+    return Numbers(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), unreadable)
 
 
 def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -157,7 +162,12 @@ def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
     return pa.string()
 
 
-def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
+class Encoded(NamedTuple):
+    codes: Ints  # per row
+    values: pa.Array  # per code
+
+
+def encode(array: pa.Array) -> Encoded:
     """A code per row, and the values that the codes stand for, null among them."""
     if not types.is_dictionary(array.type):
         array = to_text(array) if array.type == OFFSET_TIME else decoded(array)
@@ -165,7 +175,7 @@ def encode(array: pa.Array) -> tuple[Ints, pa.Array]:
     codes, values = array.indices.cast(pa.int32()), array.dictionary
     if codes.null_count:
         codes, values = codes.fill_null(len(values)), pa.concat_arrays([values, pa.nulls(1, values.type)])
-    return codes.to_numpy(), values
+    return Encoded(codes.to_numpy(), values)
 
 
 def used(codes: Ints, values: pa.Array) -> pa.Array:

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.fs import FileSelector, FileType
 
+from offby.decision.gates import EarlierRun
 from offby.errors import ConfigError, InputRefused
 from offby.results.run import read_record, read_table
 from offby.storage import Location, reading
@@ -65,12 +65,12 @@ class History:
         """The runs in which this metric means what it means under `config`."""
         return (each for each in self.records() if _meaning(each["config"], metric) == _meaning(config, metric))
 
-    def last_passed(self, config: Mapping[str, Any], metric: str) -> tuple[str, pa.Table] | None:
+    def last_passed(self, config: Mapping[str, Any], metric: str) -> EarlierRun | None:
         record = next((each for each in self.comparable(config, metric) if each["passed"]), None)
         if not (record and self.folder):
             return None
-        table = read_table(self.folder / record["run_id"], "metrics")
-        return record["run_id"], table.filter(pc.equal(table["metric"], metric))
+        table = read_table(self.folder / record["run_id"], record, "metrics")
+        return EarlierRun(record["run_id"], table.filter(pc.equal(table["metric"], metric)))
 
     def bin_edges(self) -> dict[str, Sequence[float]]:
         return {name: edges for name, edges in next(self.records(), {}).get("bin_edges", {}).items() if edges}

@@ -3,16 +3,19 @@
 import hashlib
 import json
 import re
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow.compute as pc
 
-from offby.analysis.answers import Answers
-from offby.analysis.measuring import Measurement
-from offby.analysis.study import ResolvedSettings
 from offby.config import code
 from offby.config.settings import Config
+from offby.decision.stored import Decision
+from offby.evaluation.answers import Answers
+from offby.evaluation.evidence import Evidence
+from offby.evaluation.measuring import Design
+from offby.evaluation.settings import ResolvedSettings
 from offby.reading.dataset import Dataset
 from offby.reading.inputs import Input
 from offby.results.history import History
@@ -23,15 +26,25 @@ from offby.validation.validator import ValidationReport
 from offby.version import __version__
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """What a run was given, and what it made of that."""
+
+    config: Config  # as given
+    inputs: list[Input]
+    rows: dict[str, Any]
+    design: Design
+
+
 def settings(config: Config) -> dict[str, Any]:
     """The settings as they are stored, without any credential."""
     return config.model_dump(mode="json")
 
 
-def resolved(study: ResolvedSettings) -> dict[str, Any]:
+def resolved(chosen: ResolvedSettings) -> dict[str, Any]:
     """The same, with what they left to offby filled in."""
-    chosen = {"name": run_name(study.config), "baseline": study.baseline.name, "decide_by": study.deciding.name}
-    return settings(study.config) | chosen
+    filled_in = {"name": run_name(chosen.config), "baseline": chosen.baseline.name, "decide_by": chosen.deciding.name}
+    return settings(chosen.config) | filled_in
 
 
 def run_name(config: Config, otherwise: str = "frame") -> str:
@@ -73,38 +86,48 @@ def rows(dataset: Dataset, report: ValidationReport) -> dict[str, Any]:
     }
 
 
-def assemble(
-    given: Config,
-    study: ResolvedSettings,
-    dataset: Dataset,
-    report: ValidationReport,
-    measurement: Measurement,
-    answers: Answers,
-    history: History,
-) -> Run:
+def assemble(given: Provenance, evidence: Evidence, answers: Answers, decision: Decision, history: History) -> Run:
     run_id, created_at = new_run_id()
-    tables = {name: conformed(name, answers.tables.get(name, []), run_id) for name in SCHEMAS}
-    name, metrics = run_name(given), tables["metrics"]
+    contents = answers.tables | {"gates": decision.gates}
+    tables = {name: conformed(name, contents.get(name, []), run_id) for name in SCHEMAS}
+    metrics = tables["metrics"]
     overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
     record = {
         "run_id": run_id,
-        "name": name,
+        "name": run_name(given.config),
         "path": None,
         "created_at": created_at,
         "format_version": FORMAT_VERSION,
         "offby_version": __version__,
-        "passed": pc.all(tables["gates"]["passed"]).as_py() is not False,
-        "verdict": answers.verdict,
-        "rows": rows(dataset, report),
-        "intervals": {"level": given.intervals.level} | measurement.dependence(),
-        "models": [model.name for model in study.models],
+        "passed": decision.passed,
+        "verdict": decision.verdict,
+        "rows": given.rows,
+        "intervals": {"level": given.config.intervals.level} | _dependence(given.design),
+        "models": [model.name for model in evidence.settings.models],
         "metrics": {
-            m.name: {"best": m.best.value, "nominal": m.nominal, "unit": m.unit.value} for m in answers.metrics
+            metric.name: {"best": metric.best.value, "nominal": metric.nominal, "unit": metric.unit.value}
+            for metric in evidence.metrics
         },
         "scores": overall.select(["model", "metric", "value", "ci_low", "ci_high"]).to_pylist(),
-        "inputs": [each.describe() for each in dataset.inputs],
-        "key": run_key(given, dataset.inputs),
-        "bin_edges": {column: list(edges) for column, edges in measurement.edges.items()},
-        "config": resolved(study),
+        "tables": list(tables),
+        "inputs": [given_input.describe() for given_input in given.inputs],
+        "key": run_key(given.config, given.inputs),
+        "bin_edges": {column: list(edges) for column, edges in given.design.bin_edges.items()},
+        "config": resolved(evidence.settings),
     }
     return Run(record, tables | {"trend": conformed("trend", history.trend(record), run_id)})
+
+
+def _dependence(design: Design) -> dict[str, Any]:
+    """How the intervals were made, and the window that they speak for."""
+    blocks, span = design.blocks, design.window
+    window = {"from": span.first, "to": span.last, "by": span.by} if span else None
+    if not blocks:
+        return {"method": "rows", "description": "treat the rows as independent", "window": window}
+    column, by = blocks.key.column, getattr(blocks.key, "by", None)
+    if blocks.in_time:
+        words = f"allow for dependence over time, between {blocks.named:,} {by or 'step'}s of {column}"
+        return {"method": "time", "description": words, "window": window}
+    many = f"{blocks.count:,}" if blocks.labels else f"more than {blocks.count:,}"
+    words = f"allow for dependence within clusters: {many} {by or 'value'}s of {column}"
+    return {"method": "clusters", "description": words, "window": window}

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offby.errors import ConfigError, InputRefused
-from offby.results.tables import SCHEMAS, verify
+from offby.results.tables import SCHEMAS, as_current, verify
 from offby.storage import Location, reading, writing
 
 FORMAT_VERSION = 1
@@ -25,6 +25,11 @@ RECORD = "run.json"
 # Two levels down, so that OUTPUT/NAME/*/metrics.parquet never matches an unfinished run.
 _UNFINISHED = ".unfinished"
 _ABANDONED_SECONDS = 24 * 3600
+# A record lists its run's `tables`. One without that list has these.
+_FIRST_TABLES = (
+    *("metrics", "bias", "comparisons", "costs", "scenarios", "break_evens", "offsets", "findings", "large_errors"),
+    *("extremes", "tails", "gates", "checks", "timeline", "error_distribution", "calibration", "trend"),
+)
 
 
 @dataclass(frozen=True)
@@ -116,16 +121,19 @@ def read_record(folder: Location) -> dict[str, Any] | None:
     return record | {"path": str(folder)}  # the folder may have been moved
 
 
-def read_table(folder: Location, name: str) -> pa.Table:
+def read_table(folder: Location, record: Mapping[str, Any], name: str) -> pa.Table:
+    """A table that the run never had is empty. One that it has lost is an error."""
+    if name not in record.get("tables", _FIRST_TABLES):
+        return as_current(name, None)
     file = folder / f"{name}.parquet"
     with reading(file), pq.ParquetFile(file.path, filesystem=file.fs) as opened:
-        return opened.read().cast(SCHEMAS[name])
+        return as_current(name, opened.read())
 
 
 def read_run(folder: Location) -> Run:
     if (record := read_record(folder)) is None:
         raise ConfigError(f"{folder} holds no finished run.")
-    return Run(record, {name: read_table(folder, name) for name in SCHEMAS})
+    return Run(record, {name: read_table(folder, record, name) for name in SCHEMAS})
 
 
 def replace_page(page: Location, text: str) -> None:

@@ -27,7 +27,7 @@ from offby.reading.problems import Problems, Tally, Violation
 from offby.reading.source import Source
 from offby.reading.text.table import TextTable
 from offby.reading.values import to_text
-from offby.validation.validator import failures
+from offby.validation.schema import failures
 
 WHOLE_CELLS = 20_000_000  # up to here, the input is validated as one frame
 KEY = "(unique key)"

@@ -1,43 +1,21 @@
-"""The pandera schema that every batch must pass, and the choice of the rows that are scored."""
+"""Holds each batch to the schema, and chooses the rows that are scored."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pandera.pandas as pandera
 import pyarrow as pa
-import pyarrow.compute as pc
-from pandera.config import ValidationDepth, config_context
-from pandera.errors import SchemaError, SchemaErrors
 
-from offby.compiled.scans import all_within
 from offby.config.settings import Rule
 from offby.metrics.expression import Floats, Truths
 from offby.reading.batch import Batch
-from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time
+from offby.reading.problems import Problems, Violation, not_a_number, not_a_time
 from offby.reading.source import Source
-from offby.reading.values import encode, is_fractional, to_text, truths
-from offby.words import listing
+from offby.reading.values import is_fractional, truths
+from offby.validation.requirements import Requirements
 
 NO_OUTCOME, NO_PREDICTION = "no_outcome", "no_prediction"
-_DROP = (
-    "Fix the file, or set `missing_predictions: drop` (--missing-predictions drop) to score every model on the rows "
-    "that all of them cover."
-)
-
-
-def failures(schema: Any, frame: pd.DataFrame) -> list[SchemaError]:
-    """Run a pandera schema, whatever the environment says about switching validation off."""
-    with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
-        try:
-            schema.validate(frame, lazy=True, inplace=True)
-        except SchemaErrors as errors:
-            return list(errors.schema_errors)
-    return []
 
 
 @dataclass
@@ -58,42 +36,23 @@ class ValidationReport:
 
 
 @dataclass(frozen=True)
-class Validator:
-    actual: str
-    predictions: tuple[str, ...]
-    required: tuple[str, ...] = ()  # numbers that every scored row must have
-    non_negative: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()  # numbers that may be missing
-    times: tuple[str, ...] = ()
-    ids: tuple[str, ...] = ()
-    blocks: tuple[str, ...] = ()  # the time and the cluster, whose gaps are counted
-    rules: tuple[Rule, ...] = field(default=(), hash=False)
-    drop: bool = False
-
-    def for_source(self, source: Source) -> "Validator":
+class Validator(Requirements):
+    @classmethod
+    def for_source(cls, requirements: Requirements, source: Source) -> "Validator":
         """A time column that holds numbers counts steps, and a rule's bounds are as precise as its column."""
 
         def rounded(rule: Rule) -> Rule:
-            bounds = {end: float(np.float32(at)) for end in ("min", "max") if (at := getattr(rule, end)) is not None}
+            ends = {"min": rule.min, "max": rule.max}
+            bounds = {end: float(np.float32(bound)) for end, bound in ends.items() if bound is not None}
             return rule.model_copy(update=bounds) if source.layout.types[rule.column] == pa.float32() else rule
 
-        steps = tuple(name for name in self.times if name in source.numeric)
-        times = tuple(name for name in self.times if name not in steps)
-        return replace(self, times=times, optional=self.optional + steps, rules=tuple(map(rounded, self.rules)))
-
-    @property
-    def numbers(self) -> list[str]:
-        bounded = (rule.column for rule in self.rules if rule.min is not None or rule.max is not None)
-        return list(dict.fromkeys([self.actual, *self.predictions, *self.required, *self.optional, *bounded]))
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self.numbers, *self.times, *self.ids, *self.blocks, *(rule.column for rule in self.rules)]
-
-    @property
-    def deciding_columns(self) -> list[str]:
-        """The columns that `scored` reads."""
-        return [self.actual, *(self.predictions if self.drop else ())]
+        steps = tuple(name for name in requirements.times if name in source.numeric)
+        return replace(
+            cls(**vars(requirements)),
+            times=tuple(name for name in requirements.times if name not in steps),
+            optional=requirements.optional + steps,
+            rules=tuple(map(rounded, requirements.rules)),
+        )
 
     def scored(self, batch: Batch) -> Batch:
         left_out = self._left_out(batch)
@@ -101,18 +60,19 @@ class Validator:
 
     def check(self, batch: Batch, report: ValidationReport) -> None:
         """Validate the batch, and enter it in the report."""
+        from offby.validation.schema import row_schema  # see warming.py
+
         report.read += len(batch)
-        schema, violations = _schema(self)
-        frame = {str(at): column for at, column in enumerate(self._frame(batch))}
-        for error in failures(schema, pd.DataFrame(frame, copy=False)):
-            if error.check_output is None:
-                raise error
-            wrong = ~np.asarray(error.check_output, bool)
-            violation = violations[error.check.name]
-            unreadable = batch.read_numbers(violation.column)[1]
+        rows = row_schema(self)
+        frame = pd.DataFrame({name: self._typed(batch, name) for name in rows.schema.columns}, copy=False)
+        for violation, wrong in rows.failing_rows(frame):
+            is_number = violation.column in self.numbers
+            unreadable = batch.read_numbers(violation.column).unreadable if is_number else None
             report.problems.note(violation, batch, wrong if unreadable is None else wrong & ~unreadable, self.ids)
-        for violation, rows in self._unusable(batch):
-            report.problems.note(violation, batch, rows, self.ids)
+        for name in self.numbers:
+            report.problems.note(not_a_number(name), batch, batch.read_numbers(name).unreadable, self.ids)
+        for name in self.times:
+            report.problems.note(not_a_time(name), batch, batch.times(name).unreadable, self.ids)
         self._account(batch, report)
 
     def check_totals(self, report: ValidationReport) -> None:
@@ -123,29 +83,11 @@ class Validator:
                 what = f'no value in "{rule.column}", and your rule allows that in {rule.max_missing * 100:g}%'
                 report.problems.add(Violation("rule_max_missing", rule.column, what), tally)
 
-    def _frame(self, batch: Batch) -> Iterator[Floats]:
-        """The numbers to validate. A row that is not scored needs no prediction or weight."""
-        left_out = self._left_out(batch)
-        for name in self.numbers:
-            values = batch.numbers(name)
-            if left_out is not None and name in (*self.predictions, *self.required):
-                values = np.where(left_out & np.isnan(values), _EXCUSED, values)
-            yield values
-
-    def _unusable(self, batch: Batch) -> Iterator[tuple[Violation, Truths | None]]:
-        """What the float frame cannot show: cells that did not convert, and keys."""
-        yield from ((not_a_number(name), batch.read_numbers(name)[1]) for name in self.numbers)
-        yield from ((not_a_time(name), batch.times(name).unreadable) for name in self.times)
-        for name in self.ids:
-            if batch.keys(name).null_count:
-                yield no_key(name), truths(batch.keys(name).is_null())
-        for rule in self.rules:
-            if rule.allowed is not None:
-                codes, values = encode(batch.column(rule.column))
-                allowed = pa.array([*rule.allowed, *(a.removesuffix(".0") for a in rule.allowed), None], pa.string())
-                what = f'a value in "{rule.column}" other than {listing(rule.allowed, last="or")}'
-                violation = Violation("rule_allowed", rule.column, what, shows_value=True)
-                yield violation, ~truths(pc.is_in(to_text(values), allowed))[codes]
+    def _typed(self, batch: Batch, name: str) -> Floats | pd.arrays.ArrowExtensionArray:
+        """The column in the schema's type. A cell that does not convert is missing here, and is reported as that."""
+        if name in self.numbers:
+            return batch.numbers(name)
+        return pd.arrays.ArrowExtensionArray(batch.keys(name) if name in self.ids else batch.column(name))
 
     def _left_out(self, batch: Batch) -> Truths | None:
         def compute() -> Truths | None:
@@ -176,9 +118,6 @@ class Validator:
         return truths(column.is_null()) if column.null_count else None
 
 
-_EXCUSED = np.float64(np.finfo(np.float64).tiny)  # stands in for a value that is missing and not needed
-
-
 def _missing(column: str) -> Violation:
     return Violation("missing", column, f'no value in "{column}"')
 
@@ -186,51 +125,3 @@ def _missing(column: str) -> Violation:
 def _gaps(batch: Batch, name: str) -> Truths | None:
     values = batch.numbers(name)
     return batch.once(("gaps", name), lambda: np.isnan(values) if np.isnan(values.min()) else None)
-
-
-@lru_cache(maxsize=64)
-def _schema(validator: Validator) -> tuple[pandera.DataFrameSchema, dict[str, Violation]]:
-    """One column per number that the settings use, and the violation that each named check stands for."""
-    violations: dict[str, Violation] = {}
-
-    def check(violation: Violation, low: float, high: float, missing: bool) -> pandera.Check:
-        violations[str(len(violations))] = violation
-        test: Callable[..., Any] = partial(_within, low=low, high=high, missing=missing)
-        return pandera.Check(test, name=str(len(violations) - 1), ignore_na=False, n_failure_cases=1)
-
-    def checks(name: str) -> Iterator[pandera.Check]:
-        most = float(np.finfo(np.float64).max)
-        yield check(
-            Violation("finite", name, f'an infinite value in "{name}"', "Fix what produced it."), -most, most, True
-        )
-        if name in validator.predictions and name != validator.actual:
-            yield check(
-                Violation("prediction_present", name, f'no prediction in "{name}"', _DROP), -np.inf, np.inf, False
-            )
-        elif name in validator.required:
-            yield check(Violation("value_present", name, f'no value in "{name}"'), -np.inf, np.inf, False)
-        if name in validator.non_negative:
-            yield check(Violation("non_negative", name, f'a negative value in "{name}"', "", True), 0, np.inf, True)
-        for rule in (rule for rule in validator.rules if rule.column == name):
-            if rule.min is not None:
-                yield check(
-                    Violation("rule_min", name, f'"{name}" below {rule.min:g}', "", True), rule.min, np.inf, True
-                )
-            if rule.max is not None:
-                yield check(
-                    Violation("rule_max", name, f'"{name}" above {rule.max:g}', "", True), -np.inf, rule.max, True
-                )
-
-    columns = {
-        str(at): pandera.Column(checks=list(checks(name)), nullable=True) for at, name in enumerate(validator.numbers)
-    }
-    return pandera.DataFrameSchema(columns), violations
-
-
-def _within(column: pd.Series, low: float, high: float, missing: bool) -> Any:
-    """True for a column that passes, which is quick to tell; else the verdict on each row."""
-    values = column.to_numpy()
-    if all_within(values, low, high, missing):
-        return True
-    passed = ((low <= values) & (values <= high)) | (values == _EXCUSED) | (missing & np.isnan(values))
-    return bool(passed.all()) or pd.Series(passed)

@@ -1,47 +1,69 @@
 """The periods or clusters within which rows may depend on each other."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 
-from offby.engine.keys import Bins, Blocks, GroupKey, Periods, Values
+from offby.aggregates.keys import Bins, Blocks, GroupKey, Periods, Values
+from offby.engine.grouping import observed_labels, period_labels
 from offby.engine.passes import Passes
-from offby.engine.profile.probes import Labels, find_labels, find_spreads, refined
+from offby.engine.profile.probes import Labels, find_labels, profile_columns, refined
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
 
-MOST_CLUSTERS = 1024
-ENOUGH_PERIODS, MOST_PERIODS, MOST_DAYS = 20, 400, 200_000
+MOST_CLUSTERS = 1024  # more are hashed into this many
+ENOUGH_PERIODS = 20  # with fewer days, a finer unit gives an interval more to go by
+MOST_PERIODS = 400
+MOST_DAYS = 200_000
+_DAYS_TO_TELL = 5  # before days that each lie in a week, month or year of their own count as those
 
-Window = dict[str, str]  # from, to and by
+
+@dataclass(frozen=True)
+class Window:
+    """The labels of the first and the last period that rows lie in."""
+
+    first: str
+    last: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    periods: Blocks
+    window: Window | None  # None if no row has a time
 
 
 def find_clusters(passes: Passes, key: GroupKey) -> Blocks:
     validator = passes.validator
 
     def are_many(batch: Batch) -> bool:
-        return len(scored := validator.scored(batch)) > MOST_CLUSTERS and len(key.observed(scored)) > MOST_CLUSTERS
+        scored = validator.scored(batch)
+        return len(scored) > MOST_CLUSTERS and len(observed_labels(key, scored)) > MOST_CLUSTERS
 
     many = passes.runner.glance(passes.source, [key.column, *validator.deciding_columns], are_many)
     if many or not (labels := _labels(passes, key, MOST_CLUSTERS)).complete:
         return Blocks(key, None, MOST_CLUSTERS)
-    return Blocks(key, labels.ordered(), len(labels.seen) or 1)
+    return Blocks.of(key, labels.seen)
 
 
-def find_periods(passes: Passes, column: str) -> tuple[Blocks, Window | None]:
-    """The periods of a time column, and the window that they cover if any row has a time."""
+def find_timeline(passes: Passes, column: str) -> Timeline:
     return (_steps if column in passes.source.numeric else _calendar)(passes, column)
 
 
-def _steps(passes: Passes, column: str) -> tuple[Blocks, Window | None]:
-    labels, spreads = _labels(passes, Values(column), MOST_PERIODS), find_spreads(passes, [column])
+def _steps(passes: Passes, column: str) -> Timeline:
+    labels, profiles = _labels(passes, Values(column), MOST_PERIODS), profile_columns(passes, [column])
     if not labels.complete:
-        labels = _labels(passes, Bins(column, refined(passes, spreads)[column].edges(MOST_PERIODS // 4)), MOST_PERIODS)
-    ends = [np.format_float_positional(end, trim="-") for end in (spreads[column].least, spreads[column].greatest)]
-    blocks = Blocks(labels.key, labels.ordered(), len(labels.seen) or 1, in_time=True)
-    return blocks, {"from": ends[0], "to": ends[1], "by": "step"} if any(labels.seen) else None
+        edges = refined(passes, profiles)[column].edges(MOST_PERIODS // 4)
+        labels = _labels(passes, Bins(column, edges), MOST_PERIODS)
+    first, last = (
+        np.format_float_positional(end, trim="-") for end in (profiles[column].least, profiles[column].greatest)
+    )
+    window = Window(first, last, "step") if any(labels.seen) else None
+    return Timeline(Blocks.of(labels.key, labels.seen, in_time=True), window)
 
 
-def _calendar(passes: Passes, column: str) -> tuple[Blocks, Window | None]:
+def _calendar(passes: Passes, column: str) -> Timeline:
     """Days where they are neither too few nor too many, else the nearest unit that is."""
     days = _labels(passes, Periods(column, "day"), MOST_DAYS)
     if not days.complete:
@@ -49,18 +71,17 @@ def _calendar(passes: Passes, column: str) -> tuple[Blocks, Window | None]:
     starts = pa.array(np.array(list(days.seen), "datetime64[s]"), from_pandas=True)
     units = {"day": days}
     for key in (Periods(column, by) for by in ("week", "month", "year")):
-        units[key.by] = Labels(key, MOST_DAYS, set(key.of(starts)[1].to_pylist()))
-    by = next((by for by, each in units.items() if len(each.seen) <= MOST_PERIODS), "year")
+        units[key.by] = Labels(key, MOST_DAYS, set(period_labels(key, starts).values.to_pylist()))
+    by = next((by for by, labels in units.items() if len(labels.seen) <= MOST_PERIODS), "year")
     for finer in ("hour", "minute", "second"):
         if len(units[by].seen) < ENOUGH_PERIODS:
             units[finer] = _labels(passes, Periods(column, finer), 60 * ENOUGH_PERIODS)
             by = finer if units[finer].complete and len(units[finer].seen) > len(units[by].seen) else by
-    if by == "day" and len(days.seen) >= 5:  # the first of each month makes months, not days
+    if by == "day" and len(days.seen) >= _DAYS_TO_TELL:
         by = next(by for by in ("year", "month", "week", "day") if len(units[by].seen) == len(days.seen))
-    ordered = units[by].ordered()
-    blocks = Blocks(units[by].key, ordered, len(ordered) or 1, in_time=True, days=len(days.seen))
-    named = [label for label in ordered if label]
-    return blocks, {"from": named[0], "to": named[-1], "by": by} if named else None
+    periods = Blocks.of(units[by].key, units[by].seen, in_time=True)
+    named = [label for label in periods.labels or () if label]
+    return Timeline(periods, Window(named[0], named[-1], by) if named else None)
 
 
 def _labels(passes: Passes, key: GroupKey, most: int) -> Labels:

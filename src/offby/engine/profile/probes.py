@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from offby.aggregates.keys import GroupKey
 from offby.engine.distribution import Distributions
-from offby.engine.keys import GroupKey
+from offby.engine.grouping import observed_labels
 from offby.engine.passes import Passes
 from offby.reading.batch import Batch
 
@@ -29,18 +29,14 @@ class Labels:
 
     def add(self, batch: Batch) -> None:
         if self.complete:
-            self.seen.update(self.key.observed(batch)[: self.most + 1].to_pylist())
+            self.seen.update(observed_labels(self.key, batch)[: self.most + 1].to_pylist())
 
     def merge(self, other: "Labels") -> None:
         if self.complete:
             self.seen |= other.seen
 
-    def ordered(self) -> tuple[str | None, ...]:
-        labels = pa.array(list(self.seen), pa.string())
-        return tuple(labels.take(np.argsort(self.key.ranks(labels))).to_pylist())
 
-
-class Spread:
+class ColumnProfile:
     """A column's distribution, measured from `centre`. Near that the logarithmic grid is fine, even for years."""
 
     def __init__(self, column: str, rows: int, centre: float = 0.0) -> None:
@@ -53,7 +49,7 @@ class Spread:
             self._extend(values.min(), values.max(), bool((values == np.floor(values)).all()))
             self.distribution.add([values - self.centre], [values], None, [np.zeros(len(values), np.int32)])
 
-    def merge(self, other: "Spread") -> None:
+    def merge(self, other: "ColumnProfile") -> None:
         self._extend(other.least, other.greatest, other.whole)
         self.distribution.merge(other.distribution, [np.zeros(1, np.int32)])
 
@@ -62,8 +58,8 @@ class Spread:
         self.whole = self.whole and whole
 
     def quantiles(self, levels: Iterable[float]) -> list[float]:
-        [entries] = self.distribution.entries(0)
-        return [self.centre + entries.pooled(level) for level in levels]
+        [histogram] = self.distribution.histograms(0)
+        return [self.centre + histogram.quantile(level) for level in levels]
 
     def edges(self, bins: int) -> tuple[float, ...]:
         """Edges that share the rows evenly, each rounded as far as its distance from its neighbours allows."""
@@ -99,12 +95,15 @@ def find_labels(passes: Passes, keys: Iterable[GroupKey], most: int) -> dict[str
     return _look(passes, {key.column: partial(Labels, key, most) for key in keys})
 
 
-def find_spreads(passes: Passes, columns: Iterable[str]) -> dict[str, Spread]:
-    return _look(passes, {column: partial(Spread, column, passes.source.rows) for column in columns})
+def profile_columns(passes: Passes, columns: Iterable[str]) -> dict[str, ColumnProfile]:
+    return _look(passes, {column: partial(ColumnProfile, column, passes.source.rows) for column in columns})
 
 
-def refined(passes: Passes, spreads: Mapping[str, Spread]) -> dict[str, Spread]:
-    """The spreads, with those that are on the grid measured again from their median."""
-    rough = [each for each in spreads.values() if not each.distribution.exact and each.least < each.greatest]
-    centres = {each.column: float(f"{each.quantiles([0.5])[0]:.9g}") for each in rough}  # without rounding noise
-    return {**spreads, **_look(passes, {c: partial(Spread, c, passes.source.rows, at) for c, at in centres.items()})}
+def refined(passes: Passes, profiles: Mapping[str, ColumnProfile]) -> dict[str, ColumnProfile]:
+    """The profiles, with those that are on the grid measured again from their median."""
+    again = {}
+    for column, profile in profiles.items():
+        if not profile.distribution.exact and profile.least < profile.greatest:
+            [median] = profile.quantiles([0.5])
+            again[column] = partial(ColumnProfile, column, passes.source.rows, float(f"{median:.9g}"))  # without noise
+    return {**profiles, **_look(passes, again)}

@@ -1,11 +1,11 @@
-"""From the settings' cuts to keys, with bins fitted where they are asked for or a column is continuous."""
+"""From the settings' slice specs to group keys, with bins fitted where they are asked for or a column is continuous."""
 
 from collections.abc import Mapping, Sequence
 
+from offby.aggregates.keys import Bins, GroupKey, Periods, Values
 from offby.config.settings import SliceSpec
-from offby.engine.keys import Bins, GroupKey, Periods, Values
 from offby.engine.passes import Passes
-from offby.engine.profile.probes import Spread, find_labels, find_spreads, refined
+from offby.engine.profile.probes import ColumnProfile, find_labels, profile_columns, refined
 from offby.errors import InputRefused
 
 FEW_VALUES = 30  # a number with no more distinct values than this is a category, not a measurement
@@ -14,8 +14,8 @@ DEFAULT_BINS = 5
 Edges = Mapping[str, Sequence[float]]  # by "COLUMN/BINS"
 
 
-class Cuts:
-    """The key of each cut. It reads nothing where the settings leave nothing open."""
+class FittedKeys:
+    """The key of each spec. It reads nothing where the settings leave nothing open."""
 
     def __init__(
         self,
@@ -25,10 +25,10 @@ class Cuts:
         cluster: SliceSpec | None,
         earlier: Edges,
     ) -> None:
-        self._passes, self._source, self._spreads = passes, passes.source, dict[str, Spread]()
+        self._passes, self._source, self._profiles = passes, passes.source, dict[str, ColumnProfile]()
         in_slices, in_search = self._with_implied_bins(sliced, searched)
         every = [*in_slices, *in_search, *([cluster] if cluster else [])]
-        self.edges = self._fitted({(c.column, c.bins) for c in every if isinstance(c.bins, int)}, earlier)
+        self.edges = self._fitted({(spec.column, spec.bins) for spec in every if isinstance(spec.bins, int)}, earlier)
         self.sliced = dict(zip(sliced, map(self._key, in_slices), strict=True))
         self.searched = list(map(self._key, in_search))
         self.cluster = self._key(cluster) if cluster else None
@@ -37,36 +37,39 @@ class Cuts:
         self, sliced: Sequence[SliceSpec], searched: Sequence[SliceSpec]
     ) -> tuple[list[SliceSpec], list[SliceSpec]]:
         """A bare column gets bins if it has many fractions or, in a search, many numbers of any kind."""
-        candidates = {cut.column for cut in sliced if cut.bare} & self._source.fractional
-        candidates |= {cut.column for cut in searched if cut.bare} & self._source.numeric
+        candidates = {spec.column for spec in sliced if spec.bare} & self._source.fractional
+        candidates |= {spec.column for spec in searched if spec.bare} & self._source.numeric
         labels = find_labels(self._passes, map(Values, candidates), FEW_VALUES)
-        self._spreads = find_spreads(self._passes, (column for column, each in labels.items() if not each.complete))
+        self._profiles = profile_columns(
+            self._passes, (column for column, found in labels.items() if not found.complete)
+        )
 
-        def binned(cuts: Sequence[SliceSpec], columns: set[str]) -> list[SliceSpec]:
+        def binned(specs: Sequence[SliceSpec], columns: set[str]) -> list[SliceSpec]:
             return [
-                SliceSpec(column=c.column, bins=DEFAULT_BINS) if c.bare and c.column in columns else c for c in cuts
+                SliceSpec(column=spec.column, bins=DEFAULT_BINS) if spec.bare and spec.column in columns else spec
+                for spec in specs
             ]
 
-        continuous = {column for column, spread in self._spreads.items() if not spread.whole}
-        return binned(sliced, continuous), binned(searched, set(self._spreads))
+        continuous = {column for column, profile in self._profiles.items() if not profile.whole}
+        return binned(sliced, continuous), binned(searched, set(self._profiles))
 
     def _fitted(self, wanted: set[tuple[str, int]], earlier: Edges) -> dict[str, tuple[float, ...]]:
         new = {column for column, bins in wanted if f"{column}/{bins}" not in earlier}
-        spreads = self._spreads | find_spreads(self._passes, new - set(self._spreads))
-        spreads = refined(self._passes, {column: spreads[column] for column in new})
+        profiles = self._profiles | profile_columns(self._passes, new - set(self._profiles))
+        profiles = refined(self._passes, {column: profiles[column] for column in new})
         return {
-            f"{column}/{bins}": tuple(earlier.get(f"{column}/{bins}") or spreads[column].edges(bins))
+            f"{column}/{bins}": tuple(earlier.get(f"{column}/{bins}") or profiles[column].edges(bins))
             for column, bins in sorted(wanted)
         }
 
-    def _key(self, cut: SliceSpec) -> GroupKey:
-        if cut.by and cut.column in self._source.numeric:
+    def _key(self, spec: SliceSpec) -> GroupKey:
+        if spec.by and spec.column in self._source.numeric:
             raise InputRefused(
-                f'Refused {self._source.label}: "{cut.column}" holds numbers, and `by: {cut.by}` needs dates or '
+                f'Refused {self._source.label}: "{spec.column}" holds numbers, and `by: {spec.by}` needs dates or '
                 "times. Save it as a date, or use `bins`."
             )
-        if cut.by:
-            return Periods(cut.column, cut.by)
-        if bins := cut.bins:
-            return Bins(cut.column, bins if isinstance(bins, tuple) else self.edges[f"{cut.column}/{bins}"])
-        return Values(cut.column, tuple(self._source.orders.get(cut.column, ())))
+        if spec.by:
+            return Periods(spec.column, spec.by)
+        if bins := spec.bins:
+            return Bins(spec.column, bins if isinstance(bins, tuple) else self.edges[f"{spec.column}/{bins}"])
+        return Values(spec.column, tuple(self._source.orders.get(spec.column, ())))

@@ -111,7 +111,7 @@ class ScaleFinder:
             unreadable = None if self._numeric else batch.times(self._time).unreadable
             problems.note(not_a_time(self._time), batch, unreadable)
             problems.note(no_key(self._time), batch, ~time.known if unreadable is None else ~time.known & ~unreadable)
-            problems.note(not_a_number(self._actual), batch, batch.read_numbers(self._actual)[1])
+            problems.note(not_a_number(self._actual), batch, batch.read_numbers(self._actual).unreadable)
             rows = np.flatnonzero((series >= 0) & time.known)
             rows = rows[self._compared(time.moments)[rows] < first_scored[series[rows]]]
             moments = time.moments[rows]

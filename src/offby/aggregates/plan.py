@@ -1,0 +1,85 @@
+"""What one pass over the rows must find out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from offby.aggregates.keys import ALL_ROWS, Blocks, HoldoutSplit, Slicing
+from offby.metrics.expression import ONE, ZERO, Node, additive_parts, apply
+
+MAX_SLICES = 500_000
+COUNTED = 0  # as a power of the weight: each row counts once, unless its weight is zero
+
+
+@lru_cache(maxsize=65536)
+def weighted_parts(term: Node, weight: Node, power: int) -> list[tuple[float, Node]]:
+    """The per-row terms, with their factors, whose sums make up Σ weightᵖᵒʷᵉʳ × term over rows of positive weight."""
+    if weight == ONE:
+        return additive_parts(term)
+    factor, counts = [ONE, weight, apply(np.square, weight)][power], Node(np.greater, weight, ZERO)
+    return [
+        (share, Node(np.where, counts, apply(np.multiply, factor, part), ZERO)) for share, part in additive_parts(term)
+    ]
+
+
+@dataclass(frozen=True)
+class SlicingPlan:
+    by_block: bool = True  # whether it needs intervals, and so its sums per period or cluster
+    quantiles: bool = True
+    most_slices: int = MAX_SLICES
+
+
+@dataclass(frozen=True)
+class HistogramOf:
+    """A term's distribution over all rows, with the sum of a second term in each of its buckets."""
+
+    term: Node
+    carried: Node
+
+
+@dataclass(frozen=True)
+class RowsToKeep:
+    """The `top` rows by the size of each error, in each direction and in both, and what to keep of them."""
+
+    top: int
+    errors: Sequence[Node]
+    ids: Sequence[str]
+    numbers: Sequence[str]
+    context: Sequence[str]
+
+
+@dataclass
+class AggregationPlan:
+    """Each dict without values is an ordered set."""
+
+    actual: Node
+    weight: Node = ONE
+    blocks: Blocks | None = None
+    holdout: HoldoutSplit | None = None  # histograms are kept apart for its two halves
+    slicings: dict[Slicing, SlicingPlan] = field(default_factory=lambda: {ALL_ROWS: SlicingPlan()})
+    sliced_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # the first counts the rows
+    overall_sums: dict[Node, None] = field(default_factory=dict)
+    maxima: dict[Node, None] = field(default_factory=dict)
+    quantiles: dict[Node, set[float]] = field(default_factory=dict)  # with their levels
+    actual_variance: bool = False
+    histograms: dict[HistogramOf, None] = field(default_factory=dict)
+    rows_to_keep: RowsToKeep | None = None
+
+    def sum(self, term: Node, power: int = 1, *, sliced: bool = True) -> None:
+        """Ask for Σ weightᵖᵒʷᵉʳ × term in every slice or, which costs less, only over all rows."""
+        for _, part in weighted_parts(term, self.weight, power):
+            (self.sliced_sums if sliced else self.overall_sums)[part] = None
+
+    def histogram(self, wanted: HistogramOf) -> None:
+        self.histograms[wanted] = None
+
+    def slice_by(self, slicing: Slicing, wanted: SlicingPlan) -> None:
+        """A slicing that is asked for twice serves both purposes."""
+        earlier = self.slicings.get(slicing, wanted)
+        self.slicings[slicing] = SlicingPlan(
+            earlier.by_block or wanted.by_block,
+            earlier.quantiles or wanted.quantiles,
+            min(earlier.most_slices, wanted.most_slices),
+        )

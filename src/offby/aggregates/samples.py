@@ -1,0 +1,55 @@
+"""What a pass keeps that is no sum: whole distributions, and the rows with the largest errors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from offby.aggregates.keys import GroupKey
+from offby.compiled.histograms import weighted_quantiles
+from offby.metrics.expression import Floats, Ints, Node, Truths
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """One term's distribution, in ascending order of value. An entry is a row or, above a million rows, a bucket."""
+
+    values: Floats
+    weights: Floats
+    carried: Floats  # the weighted sum of a second term over the entry's rows
+    groups: Ints
+    exact: bool
+
+    def quantile(self, level: float) -> float:
+        """Of all groups together: NumPy's `averaged_inverted_cdf`, extended to weights."""
+        return float(weighted_quantiles(self.values, self.weights, np.zeros_like(self.groups), level, 1)[0])
+
+    def take(self, entries: Ints | Truths) -> "Histogram":
+        columns = {name: getattr(self, name)[entries] for name in ("values", "weights", "carried", "groups")}
+        return replace(self, **columns)
+
+    @property
+    def fitted_half(self) -> "Histogram":
+        """Where the groups are those of a `HoldoutSplit`."""
+        return self.take(self.groups == 0)
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """Whole rows, in the order of their id and then their content, which settles ties the same way every time."""
+
+    count: int
+    ids: Sequence[pa.Array]
+    numbers: Mapping[str, Floats]
+    context: Mapping[str, pa.Array]  # as text
+    labels: Mapping[GroupKey, pa.Array]  # under every key of the pass's slicings
+
+    def evaluate(self, term: Node) -> Floats:
+        return np.broadcast_to(term.evaluate(self.numbers.__getitem__), self.count)
+
+
+def largest(sizes: Floats, top: int) -> Ints:
+    """The rows of greatest size, earlier rows first among equals, without those of negative size."""
+    rows = np.argsort(-sizes, kind="stable")[:top]
+    return rows[sizes[rows] >= 0]

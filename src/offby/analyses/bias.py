@@ -1,0 +1,80 @@
+"""Whether each model predicts too much or too little, in every slice."""
+
+import numpy as np
+
+from offby.evaluation.analysis import Analysis, Answer
+from offby.evaluation.evidence import Evidence
+from offby.evaluation.settings import ResolvedSettings
+from offby.metrics import point
+from offby.metrics.definition import score
+from offby.metrics.expression import Floats
+from offby.metrics.rows import Model, Term, trace
+from offby.stats.bias import bias_of, plan_bias
+from offby.stats.inference import holm
+from offby.stats.plan import Plan
+from offby.stats.view import OVERALL
+from offby.tables import INTERVAL, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, optional, required, schema
+from offby.words import statistic
+
+BIAS = schema(
+    MODEL,
+    *SLICE,
+    ROWS,
+    optional("bias", NUMBER),
+    *INTERVAL,
+    optional("under_rate", NUMBER),
+    optional("over_rate", NUMBER),
+    optional("mean_under", NUMBER),
+    optional("mean_over", NUMBER),
+    optional("p_adjusted", NUMBER),
+    required("direction", TEXT),
+    required("estimates", TEXT),
+    NOTE,
+)
+_DIRECTIONS = np.array(["unclear", "over", "under"], object)  # by sign
+
+
+def needs(settings: ResolvedSettings, plan: Plan) -> None:
+    for model in settings.models:
+        plan_bias(plan, model)
+        for rate in (point.UNDER_RATE, point.OVER_RATE):
+            plan.value(score(rate, model))
+        for term in (point.shortfall, point.surplus):
+            plan.sum(trace(term, model))
+
+
+def answer(evidence: Evidence) -> Answer:
+    scorer, models = evidence.shown.scorer, evidence.settings.models
+    biases = [bias_of(scorer, model) for model in models]
+
+    def mean_of(size: Term, among: Term, model: Model) -> Floats:
+        return scorer.sums.total(trace(size, model)) / scorer.sums.total(trace(among, model))
+
+    by_model = {}
+    for model, bias, p_adjusted in zip(models, biases, _adjusted([bias.p_value for bias in biases]), strict=True):
+        interval = bias.mean_error.interval(scorer.level)
+        by_model[model.name] = {
+            "n": scorer.sums.n,
+            "bias": bias.mean_error.value,
+            "ci_low": interval.low,
+            "ci_high": interval.high,
+            "under_rate": scorer.value(score(point.UNDER_RATE, model)).value,
+            "over_rate": scorer.value(score(point.OVER_RATE, model)).value,
+            "mean_under": mean_of(point.shortfall, point.is_under, model),
+            "mean_over": mean_of(point.surplus, point.is_over, model),
+            "p_adjusted": p_adjusted,
+            "direction": _DIRECTIONS[np.where(p_adjusted < scorer.alpha, np.sign(bias.size), 0).astype(int)],
+            "estimates": statistic(model.level),
+            "note": bias.mean_error.notes,
+        }
+    return Answer({"bias": evidence.shown.names.table(by_model)})
+
+
+def _adjusted(p_values: list[Floats]) -> Floats:
+    """All rows and the slices each get half of the error rate, so that many slices cannot drown the overall claim."""
+    overall, slices = np.hsplit(np.array(p_values), [OVERALL + 1])
+    families = 2 if np.isfinite(slices).any() else 1
+    return np.minimum(families * np.hstack([holm(overall), holm(slices)]), 1)
+
+
+ANALYSIS = Analysis({"bias": BIAS}, needs, answer)

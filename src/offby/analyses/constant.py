@@ -1,0 +1,88 @@
+"""Whether the best model beats always predicting one number, chosen in hindsight."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from offby.aggregates.samples import Histogram
+from offby.evaluation.analysis import Analysis, Answer, Fit, FollowUp
+from offby.evaluation.evidence import Evidence
+from offby.evaluation.fitting import across, around_quantile
+from offby.evaluation.settings import ResolvedSettings, columns_in
+from offby.metrics.definition import Score, Statistic, score
+from offby.metrics.expression import Node
+from offby.metrics.rows import Model
+from offby.stats.comparisons import compare
+from offby.stats.plan import Plan
+from offby.stats.scorer import Scorer
+from offby.stats.view import OVERALL
+
+SAME_VALUE = 1e-9  # two values within this share of each other differ by rounding alone
+
+
+@dataclass(frozen=True)
+class Constant:
+    prediction: float
+    value: float  # of the deciding metric
+    beaten: bool  # whether the best model is better
+    per_level: bool  # whether it has one constant per quantile level, of which `prediction` is the middle one
+    clearly: bool | None  # whether the difference is beyond noise; None without an interval
+
+
+def needs(settings: ResolvedSettings, plan: Plan) -> None:
+    plan.histogram(settings.actuals_histogram)
+
+
+def answer(evidence: Evidence) -> Answer | FollowUp:
+    if not evidence.ranking:
+        return Answer()
+    best = score(evidence.settings.deciding, evidence.ranking[0].model)
+    if not (best.metric.loss or best.quantiles):  # any constant can meet a bias or a rate
+        return Answer()
+    fit = _fit(best, evidence.settings.baseline, evidence.histogram(evidence.settings.actuals_histogram))
+
+    def needs_again(plan: Plan) -> None:
+        plan.contrast(fit.scored(fit.chosen), best, tested=True)
+
+    return FollowUp(needs_again, partial(_compared, fit, best), [fit])
+
+
+def _fit(best: Score, baseline: Model, actuals: Histogram) -> Fit:
+    metric, plain = best.metric, replace(best.model, name="", quantiles=(), baseline=baseline)
+    if score(metric, plain).absent:  # a metric of quantile predictions: each level gets its own constant
+        middle = actuals.quantile(best.model.level or 0.5)
+        levels = tuple((level, Node(actuals.quantile(level))) for level, _ in best.model.quantiles)
+        return Fit([middle], lambda _: score(metric, replace(plain, prediction=Node(middle), quantiles=levels)))
+
+    def scored(prediction: float) -> Score:
+        return score(metric, replace(plain, prediction=Node(prediction)))
+
+    if best.quantiles:
+        return Fit([actuals.quantile(0.5)], scored)
+    mean = float(np.average(actuals.values, weights=actuals.weights))
+    # With a scale, a rate or a series in the loss, rows count unequally, and no plain statistic is the optimum.
+    rows_count_equally = not metric.per_series and len(columns_in(scored(1.0).totals)) <= 1
+    if rows_count_equally and metric.rewards is Statistic.MEAN:
+        return Fit([mean], scored)
+    if rows_count_equally and metric.rewarded_level is not None:
+        return Fit(around_quantile(actuals, metric.rewarded_level), scored)
+    return Fit(sorted({mean, *across(actuals)}), scored)
+
+
+def _compared(fit: Fit, best: Score, scorer: Scorer) -> Answer:
+    constant, metric = fit.scored(fit.chosen), best.metric
+    if not np.isfinite(value := scorer.overall_value(constant)):
+        return Answer()
+    p_value = compare(scorer, constant, best).cautious_p_value[OVERALL]
+    found = Constant(
+        fit.chosen,
+        float(value),
+        beaten=bool(metric.badness(value) - metric.badness(scorer.overall_value(best)) > SAME_VALUE * abs(value)),
+        per_level=len(constant.model.quantiles) > 1,
+        clearly=None if np.isnan(p_value) else bool(p_value < scorer.alpha),
+    )
+    return Answer(for_verdict=found)
+
+
+ANALYSIS = Analysis({}, needs, answer)

@@ -1,1 +1,0 @@
-"""Sums to tables: scores, intervals, comparisons, bias, costs, findings, gates and the verdict."""

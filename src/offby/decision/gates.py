@@ -1,0 +1,223 @@
+"""Whether a run keeps the bounds that the settings give it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby.evaluation.evidence import Evidence
+from offby.evaluation.settings import ResolvedGate, ResolvedSettings
+from offby.metrics.definition import Best, score
+from offby.metrics.expression import Floats
+from offby.metrics.rows import Model
+from offby.stats.inference import Interval
+from offby.stats.plan import Plan
+from offby.stats.view import OVERALL
+from offby.tables import Row
+
+_ON_THE_LIMIT = 1e-12  # of the value's size: a margin below this is rounding, and passes
+
+
+class Outcome(Enum):
+    WITHIN = auto()
+    BEYOND = auto()
+    NOT_SURE = auto()  # within the limit, but `sure` asks for the whole interval to be
+    UNDEFINED = auto()
+    BASELINE_UNDEFINED = auto()
+    NOTHING_EARLIER = auto()  # no earlier run has passed, or it lacks this value
+    TOO_SMALL = auto()
+    NO_SUCH_SLICE = auto()
+    NO_SLICE_LARGE_ENOUGH = auto()
+
+    @property
+    def passed(self) -> bool | None:
+        """None for a slice that is skipped."""
+        return None if self is Outcome.TOO_SMALL else self in (Outcome.WITHIN, Outcome.NOTHING_EARLIER)
+
+
+@dataclass(frozen=True)
+class GateCheck:
+    """One gate's judgement of one model in one slice."""
+
+    number: int  # of the gate, from 1
+    gate: ResolvedGate
+    model: Model
+    outcome: Outcome
+    position: int | None = None  # among the shown slices; None where there is none to judge
+    rows: int = 0
+    value: float = math.nan
+    note: str | None = None  # why the value is undefined
+    limit: float = math.nan
+    either_way: bool = False  # whether the limit is a distance from the metric's nominal value
+    reference: float = math.nan  # the baseline's or the earlier run's value
+    earlier_run: str | None = None
+    has_interval: bool = False
+    within_noise: bool = False  # whether the margin's interval holds zero
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    run_id: str
+    values: pa.Table  # its rows of `metrics` for one metric
+
+
+Previous = Callable[[str], EarlierRun | None]  # for a metric, the last run that passed
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A gate in every slice. Its margin is positive where the value is on the wrong side of the limit."""
+
+    limit: Floats
+    margin: Floats
+    margin_interval: Interval
+    either_way: bool = False
+    reference: Floats | None = None
+    earlier_run: str | None = None
+
+
+def needs(settings: ResolvedSettings, plan: Plan) -> None:
+    for gate in settings.gates:
+        for model in gate.models:
+            plan.estimate(score(gate.metric, model))
+            if gate.settings.against == "baseline":
+                plan.contrast(score(gate.metric, model), score(gate.metric, settings.baseline))
+
+
+def judge(evidence: Evidence, previous: Previous) -> list[GateCheck]:
+    return [
+        check
+        for number, gate in enumerate(evidence.settings.gates, 1)
+        for model in gate.models
+        for check in _Judge(evidence, number, gate, model).checks(previous)
+    ]
+
+
+class _Judge:
+    def __init__(self, evidence: Evidence, number: int, gate: ResolvedGate, model: Model) -> None:
+        self._settings, self._scorer, self._names = evidence.settings, evidence.shown.scorer, evidence.shown.names
+        self._gate, self._metric, self._score = gate, gate.metric, score(gate.metric, model)
+        self._values, self._check = self._scorer.value(self._score), partial(GateCheck, number, gate, model)
+        self._slack = gate.settings.max_worse or 0
+
+    def checks(self, previous: Previous) -> Iterator[GateCheck]:
+        settings, positions = self._gate.settings, self._positions()
+        if settings.against == "previous":
+            bound = self._against_earlier(previous(self._metric.name), positions)
+        else:
+            bound = self._against_baseline() if settings.against else self._fixed()
+        checks = [self._judged(bound, position) for position in positions]
+        yield from checks
+        if settings.where and not checks:
+            yield self._check(Outcome.NO_SUCH_SLICE)
+        elif all(check.outcome is Outcome.TOO_SMALL for check in checks):
+            yield self._check(Outcome.NO_SLICE_LARGE_ENOUGH)
+
+    def _positions(self) -> list[int]:
+        if not (slicing := self._gate.slicing):
+            return [OVERALL]
+        spans = dict(zip([(), *self._settings.slicings], self._scorer.sums.spans, strict=True))
+        span = spans[slicing]
+        if not self._gate.settings.where:
+            return list(range(span.start, span.stop))
+        label = ", ".join(self._gate.wanted_labels)
+        found = pc.indices_nonzero(pc.equal(self._names.columns["slice_value"][span], label))
+        return [span.start + position for position in found.to_pylist()]
+
+    def _judged(self, bound: _Bound, position: int) -> GateCheck:
+        low, high = (end[position] for end in bound.margin_interval)
+        return self._check(
+            self._outcome(bound, position),
+            position,
+            rows=self._scorer.sums.n[position],
+            value=self._values.value[position],
+            note=self._values.notes[position],
+            limit=bound.limit[position],
+            either_way=bound.either_way,
+            reference=math.nan if bound.reference is None else bound.reference[position],
+            earlier_run=bound.earlier_run,
+            has_interval=not np.isnan(high),
+            within_noise=bool(low < 0 < high),
+        )
+
+    def _outcome(self, bound: _Bound, position: int) -> Outcome:
+        settings, value, limit = self._gate.settings, self._values.value[position], bound.limit[position]
+        if settings.per and self._scorer.sums.n[position] < self._gate.min_rows:
+            return Outcome.TOO_SMALL
+        if np.isnan(value):
+            return Outcome.UNDEFINED
+        if np.isnan(limit):
+            return Outcome.NOTHING_EARLIER if settings.against == "previous" else Outcome.BASELINE_UNDEFINED
+        if not bound.margin[position] <= _ON_THE_LIMIT * max(abs(value), abs(limit)):
+            return Outcome.BEYOND
+        return Outcome.NOT_SURE if settings.sure and not bound.margin_interval.high[position] <= 0 else Outcome.WITHIN
+
+    def _between(self, low: Any, high: Any, limit: Any) -> _Bound:
+        """For a value that must lie from `low` to `high`. `limit` is the one that a message names."""
+        found = self._scorer.estimate(self._score)
+        ends = found.interval(self._scorer.level, self._metric.range)
+        margin = np.maximum(low - found.value, found.value - high)
+        interval = Interval(np.maximum(low - ends.high, ends.low - high), np.maximum(low - ends.low, ends.high - high))
+        return _Bound(np.broadcast_to(limit, len(margin)), margin, interval)
+
+    def _fixed(self) -> _Bound:
+        settings, metric, value = self._gate.settings, self._metric, self._values.value
+        low = -np.inf if settings.min is None else settings.min
+        high = np.inf if settings.max is None else settings.max
+        if metric.best is Best.ZERO and not metric.nominal and settings.min is None and high >= 0:
+            return replace(self._between(-high, high, high), either_way=True)
+        return self._between(low, high, np.where(low - value > value - high, low, high))
+
+    def _allowed(self, reference: Floats) -> Floats:
+        """The greatest badness that passes."""
+        badness = self._metric.badness(reference)
+        return badness + self._slack * np.abs(badness)
+
+    def _against_baseline(self) -> _Bound:
+        metric, baseline = self._metric, score(self._metric, self._settings.baseline)
+        reference = self._scorer.value(baseline).value
+
+        def margin(times_own: Any, times_baseline: Any, shift: Any = 0.0) -> Floats:
+            contrast = self._scorer.contrast(self._score, baseline, times_own, times_baseline)
+            return np.add(contrast.interval(self._scorer.level), shift)
+
+        if metric.best is Best.ZERO:  # the model must stay inside the limit on both sides
+            factor = (1 + self._slack) * np.where(reference < metric.nominal, -1, 1)
+            ends = np.maximum(*(margin(sign, factor, (factor - sign) * metric.nominal) for sign in (1, -1)))
+        else:
+            sign = 1 if metric.best is Best.LOWEST else -1
+            ends = margin(sign, sign + self._slack * np.sign(reference))
+        allowed = self._allowed(reference)
+        limit = -allowed if metric.best is Best.HIGHEST else allowed
+        excess = metric.badness(self._values.value) - allowed
+        return _Bound(limit, excess, Interval(*ends), metric.best is Best.ZERO, reference)
+
+    def _against_earlier(self, earlier: EarlierRun | None, positions: list[int]) -> _Bound:
+        metric, reference = self._metric, np.full(len(self._names), np.nan)
+        known = self._earlier_values(earlier.values) if earlier else {}
+        for position in positions:
+            reference[position] = np.float64(known.get(_slice_key(self._names.row(position))))
+        allowed = self._allowed(reference)
+        if metric.best is Best.ZERO:
+            bound = self._between(metric.nominal - allowed, metric.nominal + allowed, allowed)
+        elif metric.best is Best.HIGHEST:
+            bound = self._between(-allowed, np.inf, -allowed)
+        else:
+            bound = self._between(-np.inf, allowed, allowed)
+        run_id = earlier.run_id if earlier else None
+        return replace(bound, either_way=metric.best is Best.ZERO, reference=reference, earlier_run=run_id)
+
+    def _earlier_values(self, table: pa.Table) -> dict[tuple[str, ...], float | None]:
+        if len(self._settings.models) > 1 or len(table["model"].unique()) > 1:  # a lone model may change its name
+            table = table.filter(pc.equal(table["model"], self._score.model.name))
+        return {_slice_key(row): row["value"] for row in table.to_pylist()}
+
+
+def _slice_key(row: Row) -> tuple[str, ...]:
+    return row["slice_by"], *row["slice_values"]

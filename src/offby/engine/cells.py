@@ -1,0 +1,95 @@
+"""One slicing's sums while they are being added up: a cell for each slice and run of blocks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from offby.aggregates.keys import Slicing
+from offby.aggregates.plan import SlicingPlan
+from offby.compiled.index import Index
+from offby.compiled.kernel import CellLayout, absorb, aligned_zeros
+from offby.compiled.scans import cell_numbers
+from offby.errors import InputRefused
+from offby.metrics.expression import Floats, Ints
+from offby.words import listing
+
+CELL_BUDGET = 32_768  # per slicing; past it, neighbouring blocks are joined
+_FEWEST_RUNS = 8  # per slice, so that an interval has something to go by
+_GROWTH = 1.4
+
+
+@dataclass(frozen=True)
+class FilledCells:
+    slots: Ints
+    first_blocks: Ints
+    cells: Floats
+
+
+class CellTable:
+    """Slices are numbered, as slots, in the order in which they appear. A run is 2**`shift` neighbouring blocks."""
+
+    def __init__(self, slicing: Slicing, plan: SlicingPlan, block_count: int, layout: CellLayout) -> None:
+        self.slicing, self.plan, self.layout = slicing, plan, layout
+        self.block_count, self.shift = block_count if plan.by_block else 1, 0
+        self._indexes = [Index() for _ in slicing]
+        self.cells = aligned_zeros(self.runs, layout.width)
+
+    def __len__(self) -> int:
+        return len(self._indexes[-1]) if self._indexes else 1
+
+    @property
+    def runs(self) -> int:
+        return math.ceil(self.block_count / 2**self.shift)
+
+    @property
+    def columns_in_words(self) -> str:
+        return listing(f'"{key.column}"' for key in self.slicing)
+
+    def slots(self, codes: Sequence[Ints], rows: int) -> Ints:
+        """The slot of each row, given its code for each key. It makes room, so read `cells` only afterwards."""
+        slots: Ints = np.zeros(rows, np.int32)
+        for level, (index, key_codes) in enumerate(zip(self._indexes, codes, strict=True)):
+            slots = index.slots(slots.astype(np.int64) << 32 | key_codes if level else key_codes)
+        if len(self) > self.plan.most_slices:
+            raise InputRefused(
+                f"Refused: slicing by {self.columns_in_words} gives more than {self.plan.most_slices:,} slices, the "
+                "limit for this many models. Is it an id or a timestamp? Give it `bins` or `by`, or take it out of "
+                "the slices."
+            )
+        self._make_room()
+        return slots
+
+    def slots_of(self, finer: "CellTable") -> Ints:
+        """The slot here of each slot of a table that has all these keys."""
+        codes = dict(zip(finer.slicing, finer.codes(), strict=True))
+        return self.slots([codes[key] for key in self.slicing], len(finer))
+
+    def codes(self) -> list[Ints]:
+        """Per key, the code of each slot."""
+        slots, codes = np.arange(len(self)), []
+        for index in reversed(self._indexes):
+            slots, key_codes = np.divmod(index.keys[slots], 1 << 32)
+            codes.append(key_codes)
+        return codes[::-1]
+
+    def absorb(self, filled: FilledCells) -> None:
+        numbers = np.empty(len(filled.slots), np.int32)
+        cell_numbers(filled.slots, filled.first_blocks, self.runs, self.shift, out=numbers)
+        absorb(self.cells, numbers, filled.cells, self.layout)
+
+    def filled(self) -> FilledCells:
+        """The cells of every slot."""
+        slots, runs = np.divmod(np.arange(len(self) * self.runs), self.runs)
+        return FilledCells(slots, runs << self.shift, self.cells[: len(slots)])
+
+    def _make_room(self) -> None:
+        """The runs depend only on the number of slices, which only grows: so not on the order of the rows."""
+        old_cells, old_runs, old_shift = self.cells, self.runs, self.shift
+        while len(self) * self.runs > CELL_BUDGET and self.runs >= 2 * _FEWEST_RUNS:
+            self.shift += 1
+        if self.shift != old_shift or len(self) * self.runs > len(old_cells):
+            self.cells = aligned_zeros(math.ceil(_GROWTH * len(self)) * self.runs, self.layout.width)
+            slots, runs = np.divmod(np.arange(min(len(old_cells), len(self) * old_runs)), old_runs)
+            self.absorb(FilledCells(slots, runs << old_shift, old_cells))

@@ -1,0 +1,46 @@
+"""Runs every analysis on the evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from offby.engine.passes import Passes
+from offby.evaluation.analysis import Analysis, Answer, FollowUp
+from offby.evaluation.evidence import Evidence
+from offby.evaluation.follow_ups import FollowUpPasses
+from offby.parallel import ordered_map
+from offby.tables import Content
+
+T = TypeVar("T")
+
+_MANY_SLICES = 10_000  # from here on, NumPy releases the GIL for long enough that threads pay
+
+
+@dataclass(frozen=True)
+class Answers:
+    answers: Sequence[Answer]
+
+    @property
+    def tables(self) -> dict[str, Content]:
+        return {name: content for answer in self.answers for name, content in answer.tables.items()}
+
+    def of_type(self, kind: type[T]) -> list[T]:
+        """What the analyses found for the verdict."""
+        return [answer.for_verdict for answer in self.answers if isinstance(answer.for_verdict, kind)]
+
+
+def answer_all(analyses: Sequence[Analysis], evidence: Evidence, passes: Passes) -> Answers:
+    """NumPy is silenced: an undefined value is NaN here, and gets its note and becomes null on the way out."""
+
+    def run(analysis: Analysis) -> Answer | FollowUp:
+        with np.errstate(all="ignore"):
+            return analysis.answer(evidence)
+
+    many = len(evidence.shown.names) > _MANY_SLICES
+    outcomes = list(ordered_map(run, analyses, passes.threads) if many else map(run, analyses))
+    follow_ups = [outcome for outcome in outcomes if isinstance(outcome, FollowUp)]
+    with np.errstate(all="ignore"):
+        later = FollowUpPasses(follow_ups, evidence, passes).answers()
+    return Answers([*(outcome for outcome in outcomes if isinstance(outcome, Answer)), *later])

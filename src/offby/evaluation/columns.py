@@ -1,0 +1,60 @@
+"""Which columns the settings use, and what each must hold."""
+
+from collections.abc import Iterator
+
+from offby.aggregates.plan import RowsToKeep
+from offby.evaluation.settings import ResolvedSettings, columns_in
+from offby.metrics.definition import score
+from offby.metrics.expression import Node
+from offby.metrics.rows import trace
+from offby.reading.source import Needs
+from offby.validation.requirements import Requirements
+
+
+def requirements_of(settings: ResolvedSettings) -> Requirements:
+    config, columns, baseline = settings.config, settings.config.columns, settings.baseline
+    actual, predictions, costs = settings.actual.op, settings.prediction_columns, settings.costs.values()
+    scales = columns_in(scale for scale in (baseline.scale, baseline.rms_scale) if scale)
+    priced = columns_in([settings.weight, *(trace(cost.total, baseline) for cost in costs)])
+    used = [*priced, *(name for name in columns_in(_terms(settings)) if name not in (*scales, *priced))]
+    rates = (rate for cost in costs for rate in (cost.over, cost.under, cost.tolerance, cost.penalty))
+    by_period = (spec.column for spec in config.slice_specs if spec.by)
+    return Requirements(
+        actual=actual,
+        predictions=predictions,
+        required=tuple(name for name in used if name not in (actual, *predictions)),
+        non_negative=tuple(name for name in [columns.weight, *scales, *rates] if isinstance(name, str)),
+        optional=(*scales, *(spec.column for spec in config.slice_specs if spec.bins)),
+        times=tuple(dict.fromkeys(filter(None, [columns.time, *by_period]))),
+        ids=tuple(columns.id),
+        blocks=tuple(filter(None, [columns.time, settings.cluster.column if settings.cluster else None])),
+        rules=tuple(config.rules),
+        drop=config.missing_predictions == "drop",
+    )
+
+
+def needs_of(settings: ResolvedSettings, requirements: Requirements) -> Needs:
+    config = settings.config
+    groups = [*(spec.column for spec in settings.slice_specs if spec.bare), *filter(None, [config.columns.series])]
+    clusters = [settings.cluster.column] if settings.cluster else []
+    return Needs(
+        numbers=tuple(requirements.numbers),
+        groups=tuple(groups),
+        times=requirements.times,
+        ids=requirements.ids,
+        keys=(*clusters, *(rule.column for rule in config.rules)),
+        others=tuple(settings.context),
+    )
+
+
+def _terms(settings: ResolvedSettings) -> Iterator[Node]:
+    for model in settings.models:
+        for bound in (score(metric, model) for metric in settings.metrics):
+            yield from (*bound.totals, *bound.maxima, *dict(bound.quantiles), bound.outside)
+
+
+def rows_to_keep(settings: ResolvedSettings) -> RowsToKeep:
+    """One row more than `large_errors` lists, which marks where the large errors end."""
+    requirements, errors = requirements_of(settings), [model.error for model in settings.models]
+    top = settings.config.large_errors.top + 1
+    return RowsToKeep(top, errors, requirements.ids, requirements.numbers, settings.context)

@@ -1,0 +1,127 @@
+"""What the main pass found, as analyses read it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from offby.aggregates.keys import ALL_ROWS, GroupKey, HoldoutSplit, Slicing
+from offby.aggregates.plan import COUNTED, HistogramOf
+from offby.aggregates.samples import Histogram, KeptRows
+from offby.aggregates.sums import Aggregates
+from offby.evaluation.settings import ResolvedSettings
+from offby.evaluation.slices import SliceNames
+from offby.metrics import point
+from offby.metrics.definition import Metric
+from offby.metrics.expression import ONE, ZERO, Node
+from offby.stats.comparisons import PairwiseTests, Ranked, ranking
+from offby.stats.plan import Plan
+from offby.stats.scorer import Scorer
+from offby.stats.view import SliceView
+from offby.validation.checks import Check
+
+
+@dataclass(frozen=True)
+class Slicings:
+    """Which slicing serves what."""
+
+    shown: Sequence[Slicing]  # all rows, then one for each of `ResolvedSettings.slicings`
+    discovered: Sequence[Slicing]  # only searched for findings
+    timeline: Slicing | None
+    series: GroupKey | None  # where some metric is `per_series`
+
+    @property
+    def searched(self) -> list[Slicing]:
+        return [*self.shown, *self.discovered]
+
+    def by_series(self, slicings: Sequence[Slicing]) -> list[Slicing]:
+        return [(*slicing, self.series) for slicing in slicings] if self.series else []
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """Some slicings, all rows first: their scores and their names."""
+
+    scorer: Scorer
+    names: SliceNames
+
+    @property
+    def sums(self) -> SliceView:
+        return self.scorer.sums
+
+
+@dataclass(frozen=True)
+class Evidence:
+    settings: ResolvedSettings
+    aggregates: Aggregates
+    slicings: Slicings
+    holdout: HoldoutSplit
+    histogram: Callable[[HistogramOf], Histogram]
+    largest_rows: KeptRows | None
+    input_checks: Sequence[Check]
+
+    @staticmethod
+    def needs(settings: ResolvedSettings, plan: Plan) -> None:
+        """For its own properties, which any analysis may read."""
+        for side in _sides_of_zero(settings):
+            plan.sum(side, COUNTED, sliced=False)
+        for score in settings.scores(settings.deciding):
+            plan.value(score)
+        PairwiseTests.needs(plan, settings.scores_baseline_last(settings.deciding))
+
+    @cached_property
+    def overall(self) -> Scorer:
+        """All rows as one slice, which also has the terms that were not summed per slice."""
+        return self.scorer(self.aggregates, [ALL_ROWS])
+
+    @cached_property
+    def shown(self) -> Sliced:
+        scorer = self.scorer(self.aggregates, self.slicings.shown)
+        return Sliced(scorer, SliceNames.of(scorer.sums))
+
+    @cached_property
+    def searched(self) -> Sliced:
+        """The shown slices and those of `discover`. It has no `per_series` metrics."""
+        if not self.slicings.discovered:
+            return self.shown
+        sums = SliceView(self.aggregates, self.slicings.searched)
+        return Sliced(Scorer(sums, self.settings.level), SliceNames.of(sums))
+
+    @cached_property
+    def timeline(self) -> SliceView | None:
+        """The periods of the time column, if it has several."""
+        return SliceView(self.aggregates, [self.slicings.timeline]) if self.slicings.timeline else None
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Those to report. MAPE is a default only where the actuals keep to one side of zero."""
+        settings, sums = self.settings, self.overall.sums
+        gated = (gate.metric for gate in settings.gates)
+        asked = settings.config.metrics or point.MAPE in (settings.deciding, *gated)
+        one_sided = max(sums.overall(side, COUNTED) for side in _sides_of_zero(settings)) == sums.overall(ONE, COUNTED)
+        return [metric for metric in settings.metrics if metric is not point.MAPE or asked or one_sided]
+
+    @cached_property
+    def ranking(self) -> list[Ranked]:
+        """By the deciding metric."""
+        return self.ranking_by(self.settings.deciding)
+
+    @cached_property
+    def pairwise(self) -> PairwiseTests:
+        """On the deciding metric."""
+        return PairwiseTests(self.overall, self.settings.scores_baseline_last(self.settings.deciding))
+
+    def ranking_by(self, metric: Metric) -> list[Ranked]:
+        """Among equals the baseline leads, then the order of the settings."""
+        return ranking(self.overall, metric, [self.settings.baseline, *self.settings.challengers])
+
+    def scorer(self, aggregates: Aggregates, slicings: Sequence[Slicing]) -> Scorer:
+        by_series = self.slicings.by_series(slicings)
+        has_series = by_series and by_series[0] in aggregates.slicings
+        series_sums = SliceView(aggregates, by_series) if has_series else None
+        return Scorer(SliceView(aggregates, slicings), self.settings.level, series_sums)
+
+
+def _sides_of_zero(settings: ResolvedSettings) -> list[Node]:
+    return [Node(side, settings.actual, ZERO) for side in (np.less, np.greater)]

@@ -1,0 +1,103 @@
+"""The main pass: settle the slices and the kind of dependence, then validate and sum every row."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing, Values
+from offby.aggregates.plan import MAX_SLICES, SlicingPlan
+from offby.engine.passes import Passes
+from offby.engine.profile.blocks import Window, find_clusters, find_timeline
+from offby.engine.profile.slicings import Edges, FittedKeys
+from offby.errors import InputRefused
+from offby.evaluation.evidence import Evidence, Slicings
+from offby.evaluation.settings import ResolvedSettings
+from offby.metrics.expression import ONE
+from offby.stats.plan import Plan
+from offby.stats.scorer import FEWEST_BLOCKS
+from offby.validation.checks import Check
+from offby.validation.validator import ValidationReport
+
+MAX_MODEL_SLICES = 2_000_000
+_MAX_SERIES_SLICES = 20_000_000
+
+Needs = Callable[[ResolvedSettings, Plan], None]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the settings left open, fitted to the data."""
+
+    slicings: Slicings
+    blocks: Blocks | None
+    holdout: HoldoutSplit
+    window: Window | None
+    bin_edges: Edges
+
+
+def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) -> Design:
+    config = settings.config
+    specs = [spec for slicing in settings.slicings for spec in slicing]
+    keys = FittedKeys(passes, specs, config.discover, settings.cluster, earlier_edges)
+    timeline = find_timeline(passes, config.columns.time) if config.columns.time else None
+    periods = timeline.periods if timeline and timeline.periods.count > 1 else None
+    clusters = find_clusters(passes, keys.cluster) if keys.cluster else None
+    blocks = clusters or (None if config.intervals.independent else periods)
+    if blocks and blocks.count < FEWEST_BLOCKS and not config.columns.cluster:
+        blocks = periods or blocks  # too few series to cluster by
+    shown = [ALL_ROWS, *(tuple(keys.sliced[spec] for spec in slicing) for slicing in settings.slicings)]
+    per_series = any(metric.per_series for metric in settings.metrics)
+    slicings = Slicings(
+        shown,
+        discovered=_discovered(shown, keys.searched),
+        timeline=(periods.key,) if periods else None,
+        series=Values(config.columns.series) if per_series and config.columns.series else None,
+    )
+    holdout = HoldoutSplit(settings.actual.op, tuple(settings.prediction_columns[:1]), periods or clusters)
+    return Design(slicings, blocks, holdout, timeline.window if timeline else None, keys.edges)
+
+
+def measure(
+    settings: ResolvedSettings,
+    design: Design,
+    needs: Iterable[Needs],
+    passes: Passes,
+    report: ValidationReport,
+    input_checks: Callable[[], Sequence[Check]],
+) -> Evidence:
+    """`input_checks` is called once the `report` has every row."""
+    plan = _plan(settings, design)
+    for ask in (Evidence.needs, *needs):
+        ask(settings, plan)
+    found = passes.aggregate(plan, report)
+    evidence = Evidence(
+        settings, found.aggregates, design.slicings, design.holdout, found.histogram, found.largest_rows, input_checks()
+    )
+    if not evidence.overall.sums.overall(ONE) > 0:
+        weight = settings.config.columns.weight
+        raise InputRefused(f'Refused {passes.source.label}: "{weight}" is zero in every row to score.')
+    return evidence
+
+
+def slice_by_series(plan: Plan, slicings: Iterable[Slicing], settings: ResolvedSettings) -> None:
+    scores = (score for metric in settings.metrics if metric.per_series for score in settings.scores(metric))
+    wanted = SlicingPlan(False, quantiles=any(score.quantiles for score in scores), most_slices=_MAX_SERIES_SLICES)
+    for slicing in slicings:
+        plan.slice_by(slicing, wanted)
+
+
+def _plan(settings: ResolvedSettings, design: Design) -> Plan:
+    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, design.holdout), design.slicings
+    most = min(MAX_SLICES, MAX_MODEL_SLICES // len(settings.models))
+    for slicing in slicings.searched:
+        plan.slice_by(slicing, SlicingPlan(quantiles=slicing in slicings.shown, most_slices=most))
+    slice_by_series(plan, slicings.by_series(slicings.shown), settings)
+    if slicings.timeline:
+        plan.slice_by(slicings.timeline, SlicingPlan(by_block=False, quantiles=False))
+    return plan
+
+
+def _discovered(shown: list[Slicing], keys: list[GroupKey]) -> list[Slicing]:
+    """The keys singly and in pairs, unless they are shown anyway."""
+    known, distinct = set(map(frozenset, shown)), list(dict.fromkeys(keys))
+    return [chosen for size in (1, 2) for chosen in combinations(distinct, size) if frozenset(chosen) not in known]

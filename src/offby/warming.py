@@ -1,0 +1,32 @@
+"""Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+
+from offby.validation.requirements import Requirements
+
+_SLOW_TO_LOAD = ("offby.validation.schema", "scipy.special")
+
+
+@contextmanager
+def warming_up() -> Iterator[None]:
+    if all(name in sys.modules for name in _SLOW_TO_LOAD):
+        yield
+        return
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_load)  # whatever fails here fails again where it is needed
+        yield
+
+
+def _load() -> None:
+    from offby.compiled.scans import all_within
+
+    all_within(np.zeros(1), 0.0, 0.0, True)  # Numba sets itself up on its first call
+    schema, _ = map(import_module, _SLOW_TO_LOAD)
+    schema.failures(schema.RowSchema(Requirements("y", ())).schema, pd.DataFrame({"y": [0.0]}))  # so does pandera
