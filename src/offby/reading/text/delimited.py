@@ -29,6 +29,7 @@ from offby.reading.text.table import (
 from offby.storage import Location, reading
 
 BLOCK_BYTES = 16 << 20
+_TAIL_SHARE = 256  # a block ends within a further 1/256 of its size, unless its lines are very long
 _LONGEST_LINE = 16 << 20
 _HEAD_BYTES = 1 << 20
 _ENDING_BYTES = 1 << 18
@@ -188,12 +189,14 @@ class DelimitedFile(TextTable):
         with reading(self.label), self._decoding(), self._location.fs.open_input_stream(self._location.path) as raw:
             stream = pa.transcoding_input_stream(raw, self._encoding, "utf-8")
             rest = stream.read(len(codecs.BOM_UTF8) + start).removeprefix(codecs.BOM_UTF8)[start:]
-            while more := stream.read(size):
-                # A last \r may be half of a \r\n.
-                end = (more.rfind(b"\n") if b"\n" in more else more.rfind(b"\r", 0, -1)) + 1
-                if end:
-                    yield b"".join([rest, memoryview(more)[:end]])
-                rest = more[end:] if end else rest + more
+            while bulk := stream.read(size):
+                # Only the short tail is sliced, since a join of whole `bytes` lets the other threads run.
+                tail = stream.read(size // _TAIL_SHARE)
+                if not _end_of_lines(tail):
+                    bulk, tail = b"", bulk + tail
+                if end := _end_of_lines(tail):
+                    yield b"".join([rest, bulk, tail[:end]])
+                rest = tail[end:] if end else rest + tail
                 if len(rest) > _LONGEST_LINE:
                     raise InputRefused(
                         f"Refused {self.label}: it has a line of over {_LONGEST_LINE >> 20} MB, the limit."
@@ -220,6 +223,11 @@ def _headers(lines: list[str], delimiter: str, wanted: Collection[str]) -> Itera
                 yield _Header(Rating.of(cells, wanted), delimiter, cells, rows.line_num)
     except csv.Error:
         return
+
+
+def _end_of_lines(text: bytes) -> int:
+    """Just past the last line break, or 0. A last carriage return does not count, since a line feed may follow."""
+    return (text.rfind(b"\n") if b"\n" in text else text.rfind(b"\r", 0, -1)) + 1
 
 
 def _count_lines(text: bytes) -> int:
