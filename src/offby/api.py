@@ -117,7 +117,7 @@ def _is_column(value: Any) -> bool:
 def _with_path_lists(value: Any) -> Any:
     """Frames by model may have paths among them."""
     if isinstance(value, dict):
-        return {str(name): _with_path_lists(each) for name, each in value.items()}
+        return {str(name): _with_path_lists(source) for name, source in value.items()}
     return [os.fspath(value)] if isinstance(value, str | os.PathLike) else value
 
 
@@ -129,7 +129,7 @@ def load(folder: Path) -> Result:
 def history(folder: Path = "results", *, last: int | None = None) -> pd.DataFrame:
     """The overall metrics of the runs in OUTPUT or OUTPUT/NAME, oldest first: one row per run, model and metric."""
     records = [
-        run for each in History.under(Location.at(folder)) for run in reversed(list(islice(each.records(), last)))
+        run for of_name in History.under(Location.at(folder)) for run in reversed(list(islice(of_name.records(), last)))
     ]
     rows = [
         {key: run[key] for key in ("name", "run_id", "created_at", "passed")}

@@ -23,6 +23,7 @@ from offby.words import printable, suggestion
 if TYPE_CHECKING:
     from offby.config.settings import Config
     from offby.engine.runner import Progress
+    from offby.orchestration.flow import FlowOutcome
     from offby.results.run import Run
 
 app = typer.Typer(
@@ -183,7 +184,7 @@ def history(
 
     folder = _stored(folder, config)
     histories = [
-        records for each in History.under(Location.at(folder)) if (records := list(islice(each.records(), last)))
+        records for of_name in History.under(Location.at(folder)) if (records := list(islice(of_name.records(), last)))
     ]
     known = list(dict.fromkeys(name for records in histories for run in records for name in run["metrics"]))
     metric = metric if metric in known else metric and metric.lower()
@@ -204,10 +205,10 @@ def report(folder: Stored = None, config: ConfigFile = None) -> None:
     from offby.results.run import read_run, replace_page
     from offby.storage import Location
 
-    place = latest(Location.at(_stored(folder, config)))
-    for name, text in pages.pages(read_run(place), with_report=True).items():
-        replace_page(place / name, text)
-        console.say(f"Wrote {place / name}")
+    stored = latest(Location.at(_stored(folder, config)))
+    for name, text in pages.pages(read_run(stored), with_report=True).items():
+        replace_page(stored / name, text)
+        console.say(f"Wrote {stored / name}")
 
 
 @app.command()
@@ -267,7 +268,7 @@ def _directly(settings: "Config", progress: "Progress | None") -> "Run":
     return pipeline.save(run, settings.output, settings.report)
 
 
-def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> tuple["Run", str]:
+def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> "FlowOutcome":
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the server still gets the log
     if progress:
         progress("Starting Prefect", 0, 0)

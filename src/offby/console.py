@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from offby.words import printable
 
+_LOG_SECONDS = 10
 if TYPE_CHECKING:
     from offby.engine.runner import Progress
     from offby.results.run import Run
@@ -32,7 +33,7 @@ def progress_bar() -> Iterator["Progress | None"]:
         last = [time.monotonic()]
 
         def log(stage: str, done: int, total: int) -> None:
-            if time.monotonic() - last[0] > 10 and total:
+            if time.monotonic() - last[0] > _LOG_SECONDS and total:
                 last[0] = time.monotonic()
                 print(f"{stage}: {done:,} of {total:,} rows", file=sys.stderr)
 

@@ -55,13 +55,13 @@ def with_input_options(command: Callable[..., None]) -> Callable[..., None]:
         from offby.config.loading import assignments, merged
 
         settings = assignments(given.pop(_ANY.parameter.name) or ())
-        for each in _NAMED:
-            if value := given.pop(each.parameter.name):
-                section, _, key = each.setting.rpartition(".")
+        for option in _NAMED:
+            if value := given.pop(option.parameter.name):
+                section, _, key = option.setting.rpartition(".")
                 settings = merged(settings, {section: {key: value}} if section else {key: value})
         command(options=settings, **given)
 
-    signature, offered = inspect.signature(command), [each.parameter for each in [*_NAMED, _ANY]]
+    signature, offered = inspect.signature(command), [option.parameter for option in [*_NAMED, _ANY]]
     parameters = [new for old in signature.parameters.values() for new in (offered if old.name == "options" else [old])]
     vars(run)["__signature__"] = signature.replace(parameters=parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

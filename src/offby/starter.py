@@ -61,7 +61,7 @@ class _Draft:
         fields = (
             f for f in self.sample.schema if f.name.strip().casefold() not in taken and (not test or test(f.type))
         )
-        return [each.name for each in fields if re.fullmatch(pattern, each.name, re.IGNORECASE | re.DOTALL)]
+        return [field.name for field in fields if re.fullmatch(pattern, field.name, re.IGNORECASE | re.DOTALL)]
 
     def values(self, name: str) -> pa.Array:
         return decoded(self.sample[find_column(self.file, name) or name])
@@ -110,7 +110,7 @@ def _relative(location: Any, target: Path) -> Any:
     if isinstance(location, dict):
         return location | {"path": _relative(location["path"], target)}
     if isinstance(location, list):
-        return [_relative(each, target) for each in location]
+        return [_relative(path, target) for path in location]
     return redact(location) if is_url(location) else os.path.relpath(location, target.absolute().parent)
 
 
@@ -169,19 +169,19 @@ def _choose_keys(draft: _Draft) -> None:
 def _choose_id(draft: _Draft, times: list[str]) -> None:
     models = [draft.columns["model"]] if "model" in draft.columns else []
     named = [[name] for name in draft.free(_ID)]
-    options = [*named, *([*each, time] for each in [[], *named] for time in times if models)]
-    ids = [each for each in options if draft.distinct([*each, *models]) == len(draft.sample)]
+    options = [*named, *([*option, time] for option in [[], *named] for time in times if models)]
+    ids = [option for option in options if draft.distinct([*option, *models]) == len(draft.sample)]
     if models and not ids:
         raise ConfigError(
             f'"{models[0]}" names several models, but no column looks like the id that matches their rows. Add --id.'
         )
     if ids:
         draft.columns["id"] = ids[0] if len(ids[0]) > 1 else ids[0][0]
-    if len(others := [each[0] for each in ids if each in named]) > 1:
+    if len(others := [option[0] for option in ids if option in named]) > 1:
         draft.choices.append(f"The id is {others[0]}; {listing(others[1:], last='or')} could be too.")
     if named and not ids:
         draft.choices.append(
-            f"No `id` is set: {listing(each[0] for each in named)} repeats, so copies of rows go unseen."
+            f"No `id` is set: {listing(option[0] for option in named)} repeats, so copies of rows go unseen."
         )
 
 
@@ -216,7 +216,7 @@ def _validate(draft: _Draft) -> bool:
 
 def _yaml(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_yaml(key)}: {_yaml(each)}' for key, each in value.items())}}}"
+        return f"{{{', '.join(f'{_yaml(key)}: {_yaml(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
     plain = re.fullmatch(r"[\w./][\w./-]*", str(value)) and str(value).lower() != "null"

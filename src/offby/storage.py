@@ -132,36 +132,36 @@ def _passing_cause(error: BaseException) -> str | None:
     return next((cause for cause, signs in _PASSING_CAUSES.items() if re.search(signs, words, re.IGNORECASE)), None)
 
 
-def read_failure(place: object, error: BaseException, advice: str = "") -> OffbyError:
+def read_failure(location: object, error: BaseException, advice: str = "") -> OffbyError:
     """A library's error as a fault worth a retry, a lack of access, or else a refusal with `advice` on the file."""
     reason = redact(str(error)).strip().rstrip(".")
     if cause := _passing_cause(error):
-        return PassingFault(f"Could not read {place} this time: {cause} ({reason}).")
+        return PassingFault(f"Could not read {location} this time: {cause} ({reason}).")
     if isinstance(error, PermissionError) or _NO_ACCESS.search(_NAMES.sub("", reason)):
         return InputRefused(
-            f"Refused {place}: there is no access to it ({reason}). Check the credentials and their permissions."
+            f"Refused {location}: there is no access to it ({reason}). Check the credentials and their permissions."
         )
     if isinstance(error, FileNotFoundError):
-        return InputRefused(f"Refused {place}: it does not exist.")
+        return InputRefused(f"Refused {location}: it does not exist.")
     advice = "" if _FROM_A_SERVICE.search(reason) else advice
-    return InputRefused(f"Refused {place}: it cannot be read ({reason}). {advice}".rstrip())
+    return InputRefused(f"Refused {location}: it cannot be read ({reason}). {advice}".rstrip())
 
 
 @contextmanager
-def reading(place: object, advice: str = "") -> Iterator[None]:
-    """Turn what a library raises while it reads `place` into a `read_failure`."""
+def reading(location: object, advice: str = "") -> Iterator[None]:
+    """Turn what a library raises while it reads `location` into a `read_failure`."""
     from pyarrow import ArrowException
 
     try:
         yield
     except (OSError, ArrowException) as error:
-        raise read_failure(place, error, advice) from None
+        raise read_failure(location, error, advice) from None
 
 
 @contextmanager
-def writing(place: object) -> Iterator[None]:
+def writing(location: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         kind = PassingFault if _passing_cause(error) else OffbyError
-        raise kind(f"Could not write to {place}: {redact(str(error))}. Earlier results are untouched.") from None
+        raise kind(f"Could not write to {location}: {redact(str(error))}. Earlier results are untouched.") from None

@@ -80,7 +80,7 @@ def metric_value(value: float | None, kind: str, unit: str | None = None, digits
 def round_step(span: float, most: int) -> float:
     """The smallest of 1, 2, 5, 10, 20 and so on that covers `span` in at most `most` steps."""
     power = 10.0 ** math.floor(math.log10(span / most))
-    return next((power * each for each in (1, 2, 5) if power * each * most >= span), power * 10)
+    return next((power * multiple for multiple in (1, 2, 5) if power * multiple * most >= span), power * 10)
 
 
 def printable(text: object, longest: int | None = None) -> str:

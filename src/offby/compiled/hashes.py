@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from offby.compiled.jit import compiled, hot, read_only, require_indexes, require_rows
 
+_MOST_DIGITS = 18  # any more might not fit an int64
 Hashes = NDArray[np.uint64]
 
 _ZERO = ord("0")
@@ -51,11 +52,11 @@ def _stir(hashes: Any, words: Any, onto: bool) -> None:
 @hot
 def _whole_number(text: Any, start: Any, end: Any) -> Any:
     """The number that these bytes spell without a sign or a leading zero, or -1."""
-    if end == start or end - start > 18 or (text[start] == _ZERO and end - start > 1):
+    if end == start or end - start > _MOST_DIGITS or (text[start] == _ZERO and end - start > 1):
         return -1
     value = np.int64(0)
-    for at in range(start, end):
-        digit = np.int64(text[at]) - _ZERO
+    for position in range(start, end):
+        digit = np.int64(text[position]) - _ZERO
         if digit < 0 or digit > 9:
             return -1
         value = 10 * value + digit
@@ -66,19 +67,19 @@ def _whole_number(text: Any, start: Any, end: Any) -> Any:
 def _hash_text(bounds: Any, text: Any) -> Any:
     hashes = np.empty(len(bounds) - 1, np.uint64)
     for i in range(len(hashes)):
-        at, end = np.uint64(bounds[i]), np.uint64(bounds[i + 1])
-        whole = _whole_number(text, at, end)
+        position, end = np.uint64(bounds[i]), np.uint64(bounds[i + 1])
+        whole = _whole_number(text, position, end)
         if whole >= 0:
             hashes[i] = whole
             continue
-        h = end - at
-        while at < end:
+        h = end - position
+        while position < end:
             word = np.uint64(0)
-            for k in range(8 if at + np.uint64(8) <= end else np.int64(end - at)):
-                word |= np.uint64(text[at + np.uint64(k)]) << np.uint64(8 * k)
+            for k in range(8 if position + np.uint64(8) <= end else np.int64(end - position)):
+                word |= np.uint64(text[position + np.uint64(k)]) << np.uint64(8 * k)
             h = (h ^ (h >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
             h = (h ^ (h >> np.uint64(32)) ^ word) * np.uint64(0xD6E8FEB86659FD93)
-            at += np.uint64(8)
+            position += np.uint64(8)
         hashes[i] = h
     return hashes
 
@@ -88,8 +89,8 @@ def _counting_sort(hashes: Any, shift: int, order: Any, starts: Any) -> None:
     count = np.uint64(len(starts) - 2)
     for value in hashes:
         starts[((value >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(2)] += 1
-    for at in range(2, len(starts)):
-        starts[at] += starts[at - 1]
+    for position in range(2, len(starts)):
+        starts[position] += starts[position - 1]
     for row in range(len(hashes)):
         place = ((hashes[row] >> np.uint64(shift) & np.uint64(0xFFFF)) * count >> np.uint64(16)) + np.uint64(1)
         order[np.uint64(starts[place])] = row

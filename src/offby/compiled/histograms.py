@@ -136,13 +136,13 @@ def _count(
             )
             prefetch(sums.ctypes.data + uint64(8) * places[k])
         for k in range(rows):
-            i, at = uint64(first) + k, places[k]
+            i, bucket = uint64(first) + k, places[k]
             weight = weights[i] if len(weights) else 1.0
             if weight > 0 and values[i] == values[i]:
-                sums[at] += weight
+                sums[bucket] += weight
                 if len(carried):
-                    sums[at + uint64(1)] += weight * values[i]
-                    sums[at + uint64(2)] += weight * carried[i]
+                    sums[bucket + uint64(1)] += weight * values[i]
+                    sums[bucket + uint64(2)] += weight * carried[i]
     return len(values)
 
 

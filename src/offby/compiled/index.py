@@ -54,16 +54,16 @@ def _home(key: Any, table: Any) -> Any:
 def find(key: Any, table: Any, keys: Any, size: Any) -> int:
     """The key's slot, which is added if it is new, or -1 if there is no room."""
     mask = np.uint64(len(table) - 1)
-    at = _home(key, table)
-    while table[at] >= 0:
-        if keys[np.uint64(table[at])] == key:
-            return table[at]
-        at = (at + np.uint64(1)) & mask
+    probe = _home(key, table)
+    while table[probe] >= 0:
+        if keys[np.uint64(table[probe])] == key:
+            return table[probe]
+        probe = (probe + np.uint64(1)) & mask
     if size[0] == len(keys):
         return -1
-    table[at], keys[size[0]] = size[0], key
+    table[probe], keys[size[0]] = size[0], key
     size[0] += 1
-    return table[at]
+    return table[probe]
 
 
 @hot

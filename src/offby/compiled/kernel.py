@@ -177,8 +177,8 @@ def _run(
                 for i in range(size):
                     floats(overall[k, 1])[0] += floats(overall[k, 0])[i]
         for first in range(0, size, LANES):
-            for at in range(0, cell_bytes, _VECTOR_BYTES):
-                vectors.transpose(scratch + at, cell_bytes, registers + at * TILE + 8 * first)
+            for offset in range(0, cell_bytes, _VECTOR_BYTES):
+                vectors.transpose(scratch + offset, cell_bytes, registers + offset * TILE + 8 * first)
             for i in range(start + first, start + min(first + LANES, size)):
                 row, ahead = scratch + (i - start - first) * cell_bytes, np.uint64(min(i + _AHEAD, rows - 1))
                 for g in range(len(tables)):
@@ -198,18 +198,18 @@ def _copy(target: int, source: int, size: int) -> None:
 
 @hot
 def _add_row(cell: int, row: int, coming: int, sum_bytes: int, cell_bytes: int) -> None:
-    at = 0
-    while at < sum_bytes:
-        vectors.add_vector(cell + at, row + at)
-        vectors.prefetch(coming + at)
-        at += _VECTOR_BYTES
-    if at < cell_bytes and floats(row + at)[WEIGHT] > 0:
-        is_first = floats(cell + at)[WEIGHT] == 0
-        vectors.extend_tail(cell + at, row + at)
-        vectors.prefetch(coming + at)
-        while at + _VECTOR_BYTES < cell_bytes:
-            at += _VECTOR_BYTES
-            vectors.extend_maxima(cell + at, row + at, is_first)
+    offset = 0
+    while offset < sum_bytes:
+        vectors.add_vector(cell + offset, row + offset)
+        vectors.prefetch(coming + offset)
+        offset += _VECTOR_BYTES
+    if offset < cell_bytes and floats(row + offset)[WEIGHT] > 0:
+        is_first = floats(cell + offset)[WEIGHT] == 0
+        vectors.extend_tail(cell + offset, row + offset)
+        vectors.prefetch(coming + offset)
+        while offset + _VECTOR_BYTES < cell_bytes:
+            offset += _VECTOR_BYTES
+            vectors.extend_maxima(cell + offset, row + offset, is_first)
 
 
 @hot

@@ -67,12 +67,12 @@ def _integer(value: int, bits: int = 64) -> Any:
     return ir.Constant(ir.IntType(bits), value)
 
 
-def _load(b: Any, address: Any, at: int = 0) -> Any:
-    return b.load(b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(at)]), align=8)
+def _load(b: Any, address: Any, vector_number: int = 0) -> Any:
+    return b.load(b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(vector_number)]), align=8)
 
 
-def _store(b: Any, vector: Any, address: Any, at: int = 0) -> None:
-    b.store(vector, b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(at)]), align=8)
+def _store(b: Any, vector: Any, address: Any, vector_number: int = 0) -> None:
+    b.store(vector, b.gep(b.inttoptr(address, _VECTOR.as_pointer()), [_integer(vector_number)]), align=8)
 
 
 def _pick(b: Any, x: Any, y: Any, lanes: list[int]) -> Any:
@@ -86,7 +86,7 @@ def _broadcast(b: Any, x: Any, lane: int) -> Any:
 
 def _with(b: Any, x: Any, y: Any, *lanes: int) -> Any:
     """x, with these lanes taken from y."""
-    return _pick(b, x, y, [at + LANES * (at in lanes) for at in range(LANES)])
+    return _pick(b, x, y, [lane + LANES * (lane in lanes) for lane in range(LANES)])
 
 
 def _void(arguments: int, emit: Callable[..., None]) -> Any:
@@ -103,8 +103,10 @@ def execute(typing: Any, opcode: Any, target: Any, x: Any, y: Any, z: Any) -> An
         for code, emitter in enumerate(_EMITTERS.values()):
             switch.add_case(code, block := b.append_basic_block("op"))
             b.position_at_end(block)
-            for at in range(TILE // LANES):
-                _store(b, emitter(b, *(_load(b, operand, at) for operand in operands)), target, at)
+            for vector_number in range(TILE // LANES):
+                _store(
+                    b, emitter(b, *(_load(b, operand, vector_number) for operand in operands)), target, vector_number
+                )
             b.branch(done)
         b.position_at_end(done)
 
@@ -116,7 +118,7 @@ def transpose(typing: Any, target: Any, stride: Any, source: Any) -> Any:
     """Eight rows of eight consecutive registers, from one vector per register to one per row."""
 
     def emit(b: Any, target: Any, stride: Any, source: Any) -> None:
-        vectors = [_load(b, source, at * TILE // LANES) for at in range(LANES)]
+        vectors = [_load(b, source, lane * TILE // LANES) for lane in range(LANES)]
         halves = [[half + k // 2 + LANES * (k % 2) for k in range(LANES)] for half in (0, LANES // 2)]
         for _ in range(3):
             vectors = [_pick(b, vectors[k], vectors[k + 4], half) for k in range(4) for half in halves]
@@ -136,7 +138,7 @@ def add_register(typing: Any, target: Any, source: Any) -> Any:
     """A whole register into one vector."""
 
     def emit(b: Any, target: Any, source: Any) -> None:
-        vectors = [_load(b, source, at) for at in range(TILE // LANES)]
+        vectors = [_load(b, source, vector_number) for vector_number in range(TILE // LANES)]
         while len(vectors) > 1:
             vectors = [b.fadd(x, y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)]
         _store(b, b.fadd(_load(b, target), vectors[0]), target)
@@ -175,7 +177,7 @@ def extend_maxima(typing: Any, cell: Any, row: Any, is_first: Any) -> Any:
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     def emit(b: Any, address: Any) -> None:
-        pointer, options = ir.IntType(8).as_pointer(), [_integer(each, 32) for each in (1, 3, 1)]  # write, keep, data
+        pointer, options = ir.IntType(8).as_pointer(), [_integer(count, 32) for count in (1, 3, 1)]  # write, keep, data
         kind = ir.FunctionType(ir.VoidType(), [pointer, *[ir.IntType(32)] * 3])
         b.call(
             cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [b.inttoptr(address, pointer), *options]

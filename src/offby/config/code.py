@@ -4,7 +4,7 @@ import importlib.util
 import runpy
 from functools import lru_cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from offby.errors import ConfigError
 
@@ -47,9 +47,14 @@ def source_of(code: Any) -> bytes | None:
         return None
 
 
-def _split(code: str) -> tuple[str, str]:
+class _ImportPath(NamedTuple):
+    module: str
+    name: str
+
+
+def _split(code: str) -> _ImportPath:
     module, _, name = code.rpartition(":" if ":" in code else ".")
-    return module, name
+    return _ImportPath(module, name)
 
 
 @lru_cache(maxsize=32)

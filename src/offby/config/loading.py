@@ -43,9 +43,9 @@ def load_config(source: ConfigSource = None, changes: Mapping[str, Any] | None =
     A keyword replaces a whole setting, and may also be a key of `columns`.
     """
     if source is None or isinstance(source, Mapping):
-        given, place = dict(source or {}), "the settings"
+        given, where = dict(source or {}), "the settings"
     else:
-        given, place = _from_file(Path(source).expanduser()), os.fspath(source)
+        given, where = _from_file(Path(source).expanduser()), os.fspath(source)
     given = merged(given, changes or {})
     overrides = {key: value for key, value in overrides.items() if value is not None}
     roles = {key: overrides.pop(key) for key in list(overrides) if key in Columns.model_fields and key != "predictions"}
@@ -58,7 +58,7 @@ def load_config(source: ConfigSource = None, changes: Mapping[str, Any] | None =
     try:
         return Config.model_validate(_anchored(given | overrides, Path.cwd()))
     except ValidationError as error:
-        raise ConfigError(f"Cannot use {place}:\n" + "\n".join(_complaints(error))) from None
+        raise ConfigError(f"Cannot use {where}:\n" + "\n".join(_complaints(error))) from None
 
 
 def assignments(texts: Sequence[str]) -> dict[str, Any]:
@@ -126,18 +126,18 @@ def _anchored(given: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     def path(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: path(each) for key, each in value.items()}
+            return {key: path(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [path(each) for each in value]
+            return [path(item) for item in value]
         if isinstance(value, str | os.PathLike) and not is_url(os.fspath(value)):
             return os.path.normpath(folder / os.path.expanduser(value))
         return value
 
     def code(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: code(each) if key in ("loss", "scenarios") or isinstance(each, dict) else each
-                    for key, each in value.items()}  # fmt: skip
-        return [code(each) for each in value] if isinstance(value, list) else anchored(value, folder)
+            return {key: code(item) if key in ("loss", "scenarios") or isinstance(item, dict) else item
+                    for key, item in value.items()}  # fmt: skip
+        return [code(item) for item in value] if isinstance(value, list) else anchored(value, folder)
 
     result = dict(given)
     result |= {key: path(given[key]) for key in ("predictions", "actuals", "output") if key in given}
@@ -150,11 +150,11 @@ def _anchored(given: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _complaints(error: ValidationError) -> list[str]:
     """One line per setting. Where a setting may take several forms, pydantic complains once for each."""
     lines: dict[str, list[str]] = {}
-    for each in error.errors():
-        steps = [step for step in each["loc"] if not re.search(r"\[|^(int|float|str)$", str(step))]
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-        message = re.sub(r"^Value error, | or instance of \w+", "", each["msg"])
-        if isinstance(each["input"], str):
-            message += f' (got "{redact(each["input"])[:60]}")'
-        lines.setdefault(place, []).append(message)
-    return [f"  {place}{': ' if place else ''}{messages[0]}" for place, messages in lines.items()]
+    for problem in error.errors():
+        steps = [step for step in problem["loc"] if not re.search(r"\[|^(int|float|str)$", str(step))]
+        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+        message = re.sub(r"^Value error, | or instance of \w+", "", problem["msg"])
+        if isinstance(problem["input"], str):
+            message += f' (got "{redact(problem["input"])[:60]}")'
+        lines.setdefault(where, []).append(message)
+    return [f"  {where}{': ' if where else ''}{messages[0]}" for where, messages in lines.items()]

@@ -183,7 +183,7 @@ class CostSettings(Scenario):
 
     @field_serializer("scenarios")
     def _only_their_changes(self, scenarios: dict[str, Scenario]) -> dict[str, Any]:
-        return {name: each.model_dump(mode="json", exclude_unset=True) for name, each in scenarios.items()}
+        return {name: scenario.model_dump(mode="json", exclude_unset=True) for name, scenario in scenarios.items()}
 
     @field_validator("scenarios")
     @classmethod

@@ -27,6 +27,7 @@ _FAN_IN = 8
 
 @contextmanager
 def connect(address: str, workers: int, progress: Progress | None) -> Iterator["Cluster"]:
+    """A runner on the scheduler at this address, or on a cluster of its own for `local`."""
     try:
         import distributed
     except ImportError:
@@ -69,7 +70,7 @@ class Cluster:
         if self.progress:
             self._report(self.progress, stage, level, shares, source.rows)
         while len(level) > 1:
-            groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
+            groups = (level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN))
             level = [self.client.submit(_merge, *group, pure=False) for group in groups]
         return cloudpickle.loads(level[0].result()) if level else start()
 
@@ -83,8 +84,8 @@ class Cluster:
         buckets = min(len(shares), 256)
         split = [self.client.submit(_split_hashes, share, ids, buckets, pure=False) for share in shares]
         found = [
-            self.client.submit(Repeats.among, self.client.map(operator.getitem, split, [at] * len(split)), above)
-            for at in range(buckets)
+            self.client.submit(Repeats.among, self.client.map(operator.getitem, split, [bucket] * len(split)), above)
+            for bucket in range(buckets)
         ]
         del split
         return Repeats.joined(self.client.gather(found))

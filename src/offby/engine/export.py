@@ -40,6 +40,7 @@ def slot_quantiles(
 def slice_sums(
     slicings: Slicings, terms: Terms, overall: Floats, quantiles: Quantiles, has_blocks: bool
 ) -> dict[Slicing, SliceSums]:
+    """The cells of every slicing as named sums, with the slices in the natural order of their labels."""
     ranks = {key: key.ranks(vocabulary.labels) for key, vocabulary in slicings.vocabularies.items()}
     found = {}
     for slicing, table in slicings.tables.items():

@@ -47,6 +47,7 @@ class Threads:
     in_process: bool = True
 
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
+        """Each thread adds batches into a summary of its own, made by `start`, and these are merged at the end."""
         total = source.rows
         queue = _Queue([task.batches(columns) for task in source.tasks()])
 

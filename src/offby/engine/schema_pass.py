@@ -11,6 +11,7 @@ from offby.validation.validator import ValidationReport
 
 
 def check_own_schema(dataset: Dataset, passes: Passes, report: ValidationReport) -> None:
+    """Enter what fails in the report, which refuses the input after the main pass."""
     schema = own_schema.load_schema(dataset.config.own_schema)
     for predictions in dataset.predictions:
         groups, unique_keys = own_schema.alike_files(schema, predictions.files), []

@@ -12,6 +12,7 @@ from offby.validation.requirements import Requirements
 
 
 def requirements_of(settings: ResolvedSettings) -> Requirements:
+    """Every column that a metric, a cost, a slice or a rule reads, by what it must hold."""
     config, columns, baseline = settings.config, settings.config.columns, settings.baseline
     actual, predictions, costs = settings.actual.op, settings.prediction_columns, settings.costs.values()
     scales = columns_in(scale for scale in (baseline.scale, baseline.rms_scale) if scale)

@@ -24,22 +24,22 @@ def costs_of(config: Config) -> dict[str, Cost]:
 
 def _cost(scenario: str, base: dict[str, Any], change: dict[str, Any]) -> Cost:
     """A scenario keeps what it does not change or set to null, but a loss function and rates replace each other."""
-    place = "`cost`" if scenario == "base" else f'Scenario "{scenario}"'
+    subject = "`cost`" if scenario == "base" else f'Scenario "{scenario}"'
     replaced = {"loss"} if _RATES & set(change) else set()
     if change.get("loss"):
         replaced = _RATES
     given = {key: value for key, value in base.items() if key not in replaced} | change
     given = {key: value for key, value in given.items() if value is not None}
     if "loss" in given and _RATES & set(given):
-        raise ConfigError(f"{place} has both a `loss` function and rates. The function replaces them, so keep one.")
+        raise ConfigError(f"{subject} has both a `loss` function and rates. The function replaces them, so keep one.")
     if "loss" in given:
         given["loss"] = code.load(given["loss"])
         if not callable(given["loss"]):
-            raise ConfigError(f"The `loss` of {place} must be a function of (actual, prediction).")
+            raise ConfigError(f"The `loss` of {subject} must be a function of (actual, prediction).")
     if penalty := given.pop("penalty", None):
         sides = ("under", "over") if penalty.side == "both" else (penalty.side,)
         given |= {"penalty": penalty.amount, "penalty_beyond": penalty.beyond, "penalty_sides": sides}
     cost = Cost(**given)
     if isinstance(cost.floor, float) and isinstance(cost.capacity, float) and cost.floor > cost.capacity:
-        raise ConfigError(f"{place} has its `floor` above its `capacity`.")
+        raise ConfigError(f"{subject} has its `floor` above its `capacity`.")
     return cost

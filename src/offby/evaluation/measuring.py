@@ -36,6 +36,7 @@ class Design:
 
 
 def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) -> Design:
+    """Clusters come before time as the kind of dependence. `earlier_edges` keep bins the same from run to run."""
     config = settings.config
     specs = [spec for slicing in settings.slicings for spec in slicing]
     keys = FittedKeys(passes, specs, config.discover, settings.cluster, earlier_edges)

@@ -14,10 +14,10 @@ from offby.words import suggestion
 
 # A metric defined at the top level of one of these modules is registered by that alone.
 PLAIN: dict[str, Metric] = {
-    each.name: each
+    member.name: member
     for module in (point, skewed, quantiles, series)
-    for each in vars(module).values()
-    if isinstance(each, Metric)
+    for member in vars(module).values()
+    if isinstance(member, Metric)
 }
 _BY_LEVEL = [
     quantiles.pinball,
@@ -27,8 +27,8 @@ _BY_LEVEL = [
     quantiles.interval_score,
 ]
 BY_NUMBER: dict[str, Callable[..., Metric]] = {
-    each.__name__: each
-    for each in (skewed.tweedie_deviance, skewed.huber, skewed.within, skewed.within_share, *_BY_LEVEL)
+    factory.__name__: factory
+    for factory in (skewed.tweedie_deviance, skewed.huber, skewed.within, skewed.within_share, *_BY_LEVEL)
 }
 BY_METRIC: dict[str, Callable[[Metric], Metric]] = {"skill": series.skill, "per_series": series.per_series}
 DEFAULTS = ["mae", "mse", "rmse", "r2", "bias", "under_rate", "max_error", "median_ae", "p90_ae", "wape", "mape"]

@@ -168,7 +168,7 @@ class Traced(NDArrayOperatorsMixin):
 
     @staticmethod
     def _result_like(function: Any, inputs: Any) -> Any:
-        return function(*(each._like if isinstance(each, Traced) else each for each in inputs))
+        return function(*(operand._like if isinstance(operand, Traced) else operand for operand in inputs))
 
     def __array__(self, *args: Any, **options: Any) -> Any:
         raise TypeError("not traceable")

@@ -2,7 +2,7 @@
 
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,13 @@ def _pinball(rows: Rows, level: float) -> Floats:
     return (1 - level) * np.maximum(error, 0) + level * np.maximum(-error, 0)
 
 
-def _band(rows: Rows, nominal: float) -> tuple[Floats, Floats]:
-    return rows.quantile((1 - nominal) / 2), rows.quantile((1 + nominal) / 2)
+class _Band(NamedTuple):
+    low: Floats
+    high: Floats
+
+
+def _band(rows: Rows, nominal: float) -> _Band:
+    return _Band(rows.quantile((1 - nominal) / 2), rows.quantile((1 + nominal) / 2))
 
 
 def is_crossed(rows: Rows) -> Any:
@@ -29,7 +34,7 @@ def is_crossed(rows: Rows) -> Any:
 def pinball(level: float | None = None) -> Metric:
     def loss(rows: Rows) -> Floats:
         levels = rows.levels if level is None else [level]
-        return reduce(np.add, [_pinball(rows, each) for each in levels]) * (1 / len(levels))
+        return reduce(np.add, [_pinball(rows, other_level) for other_level in levels]) * (1 / len(levels))
 
     return Metric(
         name="pinball",

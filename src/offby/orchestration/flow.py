@@ -59,7 +59,12 @@ def evaluation_flow(
     return _to_final_state(settings, force, None)
 
 
-def run_here(config: Config, force: bool, progress: Progress | None) -> tuple[Run, str]:
+class FlowOutcome(NamedTuple):
+    run: Run
+    sentence: str
+
+
+def run_here(config: Config, force: bool, progress: Progress | None) -> FlowOutcome:
     """Run the flow in this process. Gives the run, even with a failed gate, and a sentence on the flow run.
 
     The settings are no flow parameter, since the server would store any credential in them.
@@ -76,7 +81,9 @@ def run_here(config: Config, force: bool, progress: Progress | None) -> tuple[Ru
         raise outcome
     result = outcome.result if isinstance(outcome, GateFailed) else outcome
     reused = f" {_UNCHANGED}" if _UNCHANGED in (state.message or "") else ""
-    return result._run, f"Prefect flow run {state.state_details.flow_run_id} on {server}: {state.name}.{reused}"
+    return FlowOutcome(
+        result._run, f"Prefect flow run {state.state_details.flow_run_id} on {server}: {state.name}.{reused}"
+    )
 
 
 _UNCHANGED = "Input, settings and version are unchanged, so this is the earlier result; --force evaluates again."

@@ -33,6 +33,7 @@ _FROM_EVENT = {
 
 
 def serve(paths: Sequence[Path], port: int, say: Callable[[str], None]) -> None:
+    """Run each config as a deployment, until the process is stopped."""
     configs = [(path.resolve(), load_config(path)) for path in paths]
     names = [run_name(config, path.stem) for path, config in configs]
     if repeated := {name for name in names if names.count(name) > 1}:

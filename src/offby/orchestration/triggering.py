@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from prefect.client.orchestration import get_client
@@ -78,7 +78,8 @@ def _start(client: Any, name: str, parameters: dict[str, Any], identity: list[An
         ) from None
     if deployment.paused or getattr(deployment.status, "value", None) == "NOT_READY":
         logging.getLogger("offby").warning("Nothing seems to be serving %s. The run waits until something is.", name)
-    key, stored = _current(deployment.parameters | parameters)
+    current = _current(deployment.parameters | parameters)
+    key, stored = current.key, current.is_stored
     identity = [*identity, str(deployment.id), key]
     while True:
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -89,21 +90,26 @@ def _start(client: Any, name: str, parameters: dict[str, Any], identity: list[An
         identity.append(str(run.id))  # that run's outcome may not hold today, so this call gets another
 
 
-def _current(parameters: dict[str, Any]) -> tuple[str | None, bool]:
-    """The key of the evaluation as it would run now, and whether its result is stored, if this machine can tell.
+class _Current(NamedTuple):
+    key: str | None = None  # None where this machine cannot tell
+    is_stored: bool = False
+
+
+def _current(parameters: dict[str, Any]) -> _Current:
+    """The evaluation as it would run now.
 
     The config, the outcomes or the results may all have changed since an earlier call.
     """
     given = {name: parameters.get(name) for name in ("predictions", "labels", "partitions", "name")}
     if not os.path.isabs(parameters.get("config") or ""):
-        return None, False
+        return _Current()
     try:
         config = load_config(parameters["config"], **given)
         inputs = locate(config)
         key = run_key(config, inputs)
-        return key, bool(key and history_of(config, inputs).same_as(key))
+        return _Current(key, bool(key and history_of(config, inputs).same_as(key)))
     except OffbyError:
-        return None, False
+        return _Current()
 
 
 def _passed(client: Any, run: Any, timeout: float | None) -> Any:

@@ -33,8 +33,8 @@ class Dataset:
     def __init__(self, config: Config, inputs: list[Input], threads: int, cleanup: ExitStack) -> None:
         self.inputs, self._opener = inputs, Opener(config, Scratch(cleanup), min(threads, MAX_THREADS))
         self._opened = list(map(self._opener.open, inputs))
-        self.predictions = [each for each in self._opened if each.given.role == "predictions"]
-        self.outcomes = next((each for each in self._opened if each.given.role == "actuals"), None)
+        self.predictions = [opened for opened in self._opened if opened.given.role == "predictions"]
+        self.outcomes = next((opened for opened in self._opened if opened.given.role == "actuals"), None)
         self.matched: Matched | None = None
         outcomes = self.outcomes.files[0] if self.outcomes else None
         by_file = self.predictions[0].given.model is not None
@@ -68,8 +68,8 @@ class Dataset:
     @property
     def skipped(self) -> list[Location]:
         """The files that lie among the data but hold no table."""
-        notes = [file for each in self.inputs for found in each.listings for file in found.skipped]
-        return notes + [file for each in self._opened for file in each.empty]
+        notes = [file for given in self.inputs for found in given.listings for file in found.skipped]
+        return notes + [file for opened in self._opened for file in opened.empty]
 
     def mismatches(self) -> list[str]:
         """A sentence for each side that shares few of its ids with the others."""
@@ -114,7 +114,7 @@ class Dataset:
     def _sides(self) -> dict[str | None, dict[str, str]]:
         """Per model that the data names, {its column in the file: its column in the wide rows}. Else one side, None."""
         columns, own = self.config.columns, roles.prediction_columns(self.config.columns)
-        names = [each.given.model for each in self.predictions]
+        names = [opened.given.model for opened in self.predictions]
         if columns.model:
             source = self._opener.source(self.predictions[0], _only_models(columns.model))
             names = [*distinct_labels(source, columns.model, MAX_MODELS, self._opener.threads)]
@@ -138,7 +138,7 @@ class Dataset:
                 )
 
     def _has(self, column: str) -> bool:
-        return any(each.has(column) for each in self._opened if each.given.role != "training")
+        return any(opened.has(column) for opened in self._opened if opened.given.role != "training")
 
     def _alone(self, opened: Opened, needs: Needs) -> Source:
         return with_times([self._opener.source(opened, needs)], self.config.time_format)[0]
@@ -148,8 +148,8 @@ class Dataset:
         of_models = {wide for names in self.sides.values() for wide in names.values()}
         shared = [name for name in needs.all if name not in of_models]
         if lacking := [name for name in shared if not self._has(name)]:
-            raise no_columns({name: [each.files[0] for each in inputs] for name in lacking})
-        sources = [self._opener.source(each, self._needs_of(each, needs.only(shared))) for each in inputs]
+            raise no_columns({name: [opened.files[0] for opened in inputs] for name in lacking})
+        sources = [self._opener.source(opened, self._needs_of(opened, needs.only(shared))) for opened in inputs]
         sources = with_times(sources, self.config.time_format)
         feeds = [
             Feed(source, model_column=columns.model) if columns.model else Feed(source, side)
@@ -178,11 +178,11 @@ class Dataset:
         """The files of outcomes that lie in a partition which the filter kept of the predictions."""
         if not self.config.partitions:
             return None
-        kept = [file.partitions for each in self.predictions for file in each.given.files]
+        kept = [file.partitions for opened in self.predictions for file in opened.given.files]
         inside = set[str]()
         for keys in {tuple(file.partitions) for file in outcomes.files}:
             if kept and set(self.config.partitions) <= set(common := [key for key in keys if key in kept[0]]):
-                window = {tuple(meaning(each.get(key)) for key in common) for each in kept}
+                window = {tuple(meaning(partition.get(key)) for key in common) for partition in kept}
                 alike = (file for file in outcomes.files if tuple(file.partitions) == keys)
                 inside |= {str(f.location) for f in alike if tuple(meaning(f.partitions[k]) for k in common) in window}
         return frozenset(inside)
@@ -201,5 +201,5 @@ def _only_models(column: str) -> Needs:
 
 
 def _check_unchanged(inputs: list[Input]) -> None:
-    if changed := [file for each in inputs for found in each.listings for file in found.changed()]:
+    if changed := [file for given in inputs for found in given.listings for file in found.changed()]:
         raise PassingFault(f"{listing(changed, 3)} changed while offby was reading. Nothing was written; run again.")

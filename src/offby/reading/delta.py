@@ -83,20 +83,20 @@ def _files(root: Location, actions: pa.Table, keys: list[str], schema: pa.Schema
     if not len(actions):
         return []
     values = {key: actions[f"partition.{key}"].combine_chunks() for key in keys}
-    spelled = {key: to_text(each).to_pylist() for key, each in values.items()}
+    spelled = {key: to_text(spelled).to_pylist() for key, spelled in values.items()}
     added_later = dict.fromkeys(schema.names, pa.scalar(None))
     cardinality = "deletion_vector.cardinality"
     deleted = actions[cardinality].to_pylist() if cardinality in actions.column_names else [None] * len(actions)
     files = []
-    for at, path in enumerate(actions["path"].to_pylist()):
+    for position, path in enumerate(actions["path"].to_pylist()):
         if is_url(path) or path.startswith(("/", "file:")):
             raise InputRefused(
                 f"Refused {root}: its files lie outside its folder, as a shallow clone's do. "
                 f"Name the table that it was cloned from. {_AS_A_FRAME}"
             )
-        partitions = {key: spelled[key][at] for key in keys}
-        constants = added_later | {key: values[key][at] for key in keys}
-        files.append(DeltaFile(root / unquote(path), partitions, constants, deleted[at] or 0))
+        partitions = {key: spelled[key][position] for key in keys}
+        constants = added_later | {key: values[key][position] for key in keys}
+        files.append(DeltaFile(root / unquote(path), partitions, constants, deleted[position] or 0))
     return sorted(files, key=lambda file: file.location.path)
 
 

@@ -61,7 +61,7 @@ class FrameFile:
 
     def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         table = pa.table({name: self._column(name) for name in columns})
-        return [_Slice(table.slice(at, files.BATCH_ROWS), at) for at in range(0, len(table), files.BATCH_ROWS)]
+        return [_Slice(table.slice(start, files.BATCH_ROWS), start) for start in range(0, len(table), files.BATCH_ROWS)]
 
     def _column(self, name: str) -> Any:
         if name not in self._converted:

@@ -24,11 +24,11 @@ class Input:
     @property
     def label(self) -> str:
         frame = f"the frame of {self.model or self.role}"
-        return listing((each.root for each in self.listings), 3) if self.listings else frame
+        return listing((listing.root for listing in self.listings), 3) if self.listings else frame
 
     @cached_property
     def files(self) -> list[Listed]:
-        listed = [file for each in self.listings for file in each.files]
+        listed = [file for listing in self.listings for file in listing.files]
         return each_once(listed) if len(self.listings) > 1 else listed
 
     def describe(self) -> dict[str, Any]:
@@ -38,7 +38,7 @@ class Input:
             "path": self.label if self.listings else None,
             "files": len(self.files),
             "rows": self.rows,
-            "fingerprint": "+".join(each.fingerprint for each in self.listings) or None,
+            "fingerprint": "+".join(listing.fingerprint for listing in self.listings) or None,
         }
 
 
@@ -47,9 +47,9 @@ def locate(config: Config, frames: Mapping[str, Any] | None = None) -> list[Inpu
     frames = frames or {}
 
     def one(role: str, model: str | None, given: Any) -> Input:
-        if not (isinstance(given, list) and all(isinstance(each, str) for each in given)):
+        if not (isinstance(given, list) and all(isinstance(path, str) for path in given)):
             return Input(role, model, frame=given)
-        return Input(role, model, [list_files(each, config, filtered=role == "predictions") for each in given])
+        return Input(role, model, [list_files(path, config, filtered=role == "predictions") for path in given])
 
     predictions = frames.get("predictions", config.predictions or None)
     if predictions is None:

@@ -62,7 +62,7 @@ class Listing:
         if self.version is not None:  # a later commit leaves this version's files as they are
             return []
         now = _stamps(self.files)
-        return [file.location for at, file in enumerate(self.files) if self.stamps[at] != now[at]]
+        return [file.location for number, file in enumerate(self.files) if self.stamps[number] != now[number]]
 
 
 def list_files(location: str, config: Config, *, filtered: bool = True) -> Listing:

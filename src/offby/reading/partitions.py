@@ -54,7 +54,7 @@ def meaning(value: str | None) -> object:
     """Equal for two spellings of one number or time."""
     if value is None or _NUMBER.fullmatch(value):
         return value and Decimal(value)
-    return _Times(TimeFormat()).place(value) or value
+    return _Times(TimeFormat()).position(value) or value
 
 
 class Window:
@@ -68,31 +68,34 @@ class Window:
     def keeps(self, candidates: Sequence[Partitions]) -> list[bool]:
         """Whether each passes the filters on the keys that it has."""
         kept = list(range(len(candidates)))
-        for key in dict.fromkeys(key for each in candidates for key in each if key in self.filters):
-            keyed = {at: candidates[at] for at in kept if candidates[at].get(key)}
+        for key in dict.fromkeys(key for folder_values in candidates for key in folder_values if key in self.filters):
+            keyed = {number: candidates[number] for number in kept if candidates[number].get(key)}
             passing = self._passing(key, keyed) if keyed else set()
-            kept = [at for at in kept if at in passing or key not in candidates[at]]
+            kept = [number for number in kept if number in passing or key not in candidates[number]]
         chosen = set(kept)
-        return [at in chosen for at in range(len(candidates))]
+        return [number in chosen for number in range(len(candidates))]
 
     def _passing(self, key: str, candidates: Mapping[int, Partitions]) -> set[int]:
-        wanted, spelled = self.filters[key], {each[key] or "" for each in candidates.values()}
+        wanted, spelled = self.filters[key], {folder_values[key] or "" for folder_values in candidates.values()}
         scale = self._scale(key, spelled)
         passing = {text for text in spelled if self._admits(key, scale, text)}
-        rows = {at: each for at, each in candidates.items() if each[key] in passing}
+        rows = {number: folder_values for number, folder_values in candidates.items() if folder_values[key] in passing}
         if not (wanted.last and rows):
             return set(rows)
         keys = [key] if isinstance(scale, _Times) else [*self._calendar_above(key, rows.values()), key]
-        places = {at: tuple(self._scales[k].place(each[k] or "") for k in keys) for at, each in rows.items()}
-        if unplaced := [rows[at][key] for at, place in places.items() if None in place]:
-            raise InputRefused(f"Refused {self._label}: `last` cannot put {key}={unplaced[0]} in order among dates.")
-        newest = set(sorted(set(places.values()))[-wanted.last :])
-        return {at for at, place in places.items() if place in newest}
+        positions = {
+            number: tuple(self._scales[k].position(folder_values[k] or "") for k in keys)
+            for number, folder_values in rows.items()
+        }
+        if unordered := [rows[number][key] for number, position in positions.items() if None in position]:
+            raise InputRefused(f"Refused {self._label}: `last` cannot put {key}={unordered[0]} in order among dates.")
+        newest = set(sorted(set(positions.values()))[-wanted.last :])
+        return {number for number, position in positions.items() if position in newest}
 
     def _admits(self, key: str, scale: "_Scale", text: str) -> bool:
         wanted = self.filters[key]
         if wanted.last_days:
-            if not isinstance(scale, _Times) or (moment := scale.place(text)) is None:
+            if not isinstance(scale, _Times) or (moment := scale.position(text)) is None:
                 raise InputRefused(f"Refused {self._label}: `last_days` needs dates, not {key}={text}.")
             if not 0 <= (self._today - moment.date()).days < wanted.last_days:
                 return False
@@ -108,7 +111,7 @@ class Window:
         for above in next(iter(candidates)):
             if above == key:
                 break
-            values = {each.get(above) or "" for each in candidates}
+            values = {folder_values.get(above) or "" for folder_values in candidates}
             scale = self._scale(above, values) if all(values) else None
             counts = isinstance(scale, _Numbers) and (found or all(map(_YEAR.fullmatch, values)))
             if isinstance(scale, _Times) or (scale and _CALENDAR_KEY.fullmatch(above)) or counts:
@@ -134,7 +137,7 @@ class Window:
             codes = len(set(map(Decimal, values))) < len(values) and not _CALENDAR_KEY.fullmatch(key)
             return _Scale() if codes else _Numbers()  # store=7 beside store=007
         ends = [bound for bound in (wanted.start, wanted.to) if bound and not _NUMBER.fullmatch(bound)]
-        if 2 * dates < len(values) and (dated := [bound for bound in ends if _Times(TimeFormat()).place(bound)]):
+        if 2 * dates < len(values) and (dated := [bound for bound in ends if _Times(TimeFormat()).position(bound)]):
             raise InputRefused(
                 f"Refused {self._label}: {key}={values[0]} is no date to compare with {dated[0]}. "
                 "Set `time_format` (--time-format) to the folders' spelling."
@@ -152,7 +155,7 @@ class Window:
 class _Scale:
     """How one key's values are ordered. This one is for text."""
 
-    def place(self, text: str) -> Any:
+    def position(self, text: str) -> Any:
         words, spelling = natural_key(text)
         return tuple(words), spelling
 
@@ -160,18 +163,18 @@ class _Scale:
         """-1 before the bound, 0 within it and 1 after it. None if they have no order."""
         if self.equals(text, bound) or text.startswith(f"{bound}-"):  # 2025-W07 is within 2025
             return 0
-        return -1 if self.place(text) < self.place(bound) else 1
+        return -1 if self.position(text) < self.position(bound) else 1
 
     def equals(self, text: str, value: str) -> bool:
         return text == value or (text.lower() in ("true", "false") and text.lower() == value.lower())
 
 
 class _Numbers(_Scale):
-    def place(self, text: str) -> Any:
+    def position(self, text: str) -> Any:
         return Decimal(text) if _NUMBER.fullmatch(text) else None
 
     def compare(self, text: str, bound: str) -> int | None:
-        number = self.place(text)
+        number = self.position(text)
         return None if number is None else int(number.compare(Decimal(bound)))
 
     def equals(self, text: str, value: str) -> bool:
@@ -190,7 +193,7 @@ class _Times(_Scale):
     def __init__(self, time_format: TimeFormat) -> None:
         self._format, self._known = time_format, dict[str, Times]()
 
-    def place(self, text: str) -> Any:
+    def position(self, text: str) -> Any:
         return self._read(text).local[0].as_py()
 
     def _read(self, text: str) -> Times:
@@ -204,7 +207,7 @@ class _Times(_Scale):
         with suppress(ValueError, OverflowError):
             if re.fullmatch("[0-9]{4}", bound):
                 return _Span(datetime(int(bound), 1, 1), datetime(int(bound) + 1, 1, 1))
-            if (start := self.place(bound)) is None:
+            if (start := self.position(bound)) is None:
                 return None
             if re.fullmatch("[0-9]{4}[-/][0-9]{1,2}", bound):
                 return _Span(start, (start + timedelta(days=31)).replace(day=1))
@@ -213,7 +216,7 @@ class _Times(_Scale):
         return None
 
     def compare(self, text: str, bound: str) -> int | None:
-        moment, span = self.place(text), self.span(bound)
+        moment, span = self.position(text), self.span(bound)
         if moment is None or span is None:
             return None
         own, other = self._read(text).offsets, self._read(bound).offsets

@@ -128,15 +128,15 @@ class Problems:
                 violation.advice,
             ]
         if lines:
-            last = {line: at for at, line in enumerate(lines)}  # advice that fits several problems comes once
-            raise InputRefused("\n".join(line for at, line in enumerate(lines) if line and last[line] == at))
+            last = {line: number for number, line in enumerate(lines)}  # advice that fits several problems comes once
+            raise InputRefused("\n".join(line for number, line in enumerate(lines) if line and last[line] == number))
 
 
 def lowest_ids(batch: Batch, rows: Ints, id_columns: Sequence[str], most: int) -> Ints:
     """Those of the rows whose ids sort first."""
     if not id_columns:
         return rows[:most]
-    ids = pa.table({str(at): batch.keys(name).take(rows) for at, name in enumerate(id_columns)})
+    ids = pa.table({str(position): batch.keys(name).take(rows) for position, name in enumerate(id_columns)})
     return rows[pc.select_k_unstable(ids, most, [(name, "ascending") for name in ids.column_names]).to_numpy()]
 
 

@@ -105,7 +105,7 @@ def backtest(config: Config, files: Sequence[Described]) -> Resolved | None:
     given, file = config.columns, files[-1]
 
     def has(name: str) -> bool:
-        return any(find_column(each, name) for each in files)
+        return any(find_column(file, name) for file in files)
 
     is_prophets = has("yhat") and not prediction_columns(given)
     if given.id or not (has("ds") and has(given.actual or "y") and (has("unique_id") or is_prophets)):

@@ -66,22 +66,22 @@ class Task:
 
     @property
     def rows(self) -> int:
-        return sum(each.fragment.rows for each in self.fragments)
+        return sum(planned.fragment.rows for planned in self.fragments)
 
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         """Small files are joined, since much of the work costs the same for a batch of any size."""
         wanted = self.layout.stored(columns)
         size = file_module.BATCH_ROWS // (1 + len(wanted) // 16)  # so that many models take no more memory
         held, origins = list[pa.RecordBatch](), list[Origin]()
-        for each in self.fragments:
-            names, row = {name: each.names[name] for name in wanted}, each.fragment.first_row
+        for planned in self.fragments:
+            names, row = {name: planned.names[name] for name in wanted}, planned.fragment.first_row
             repetitive = [names[name] for name in self.groups if name in names]
-            for data in each.fragment.read(list(dict.fromkeys(names.values())), repetitive, size):
+            for data in planned.fragment.read(list(dict.fromkeys(names.values())), repetitive, size):
                 data = renamed(data, names)
                 if held and not data.schema.equals(held[0].schema):
                     yield self._joined(held, origins)
                 held.append(data)
-                origins.append(Origin(each.file, row, len(data)))
+                origins.append(Origin(planned.file, row, len(data)))
                 row = None if row is None else row + len(data)
                 if sum(map(len, held)) >= size // 2:
                     yield self._joined(held, origins)
@@ -122,10 +122,10 @@ class Source:
         source = cls(
             label,
             tuple(fragments),
-            Layout({name: common_type(each) for name, each in kinds.items()}),
+            Layout({name: common_type(found_types) for name, found_types in kinds.items()}),
             needs,
             stored_types=kinds,
-            fractional=frozenset(name for name, each in kinds.items() if any(map(is_fractional, each))),
+            fractional=frozenset(name for name, found_types in kinds.items() if any(map(is_fractional, found_types))),
             numeric=frozenset(numeric),
         )
         ordered = [n for n in needs.groups if any(getattr(kind, "ordered", False) for kind in kinds[n])]
@@ -133,14 +133,14 @@ class Source:
 
     @property
     def rows(self) -> int:
-        return sum(each.fragment.rows for each in self.fragments)
+        return sum(planned.fragment.rows for planned in self.fragments)
 
     def tasks(self) -> list[Task]:
         tasks, held, rows = [], [], 0
-        for at, each in enumerate(self.fragments, 1):
-            held.append(each)
-            rows += each.fragment.rows
-            if rows >= file_module.BATCH_ROWS or at == len(self.fragments):
+        for number, planned in enumerate(self.fragments, 1):
+            held.append(planned)
+            rows += planned.fragment.rows
+            if rows >= file_module.BATCH_ROWS or number == len(self.fragments):
                 tasks.append(Task(tuple(held), self.layout, self.needs.groups))
                 held, rows = [], 0
         return tasks
@@ -155,7 +155,9 @@ def distinct_labels(source: Source, column: str, most: int, threads: int) -> lis
 
     def of_task(task: Task) -> set[str]:
         columns = (batch.column(column) for batch in task.batches([column]))
-        return {label for each in columns for label in to_text(used(*encode(each))).drop_null()[: most + 1].to_pylist()}
+        return {
+            label for column in columns for label in to_text(used(*encode(column))).drop_null()[: most + 1].to_pylist()
+        }
 
     labels: set[str] = set()
     for found in ordered_map(of_task, source.tasks(), threads):
@@ -168,8 +170,8 @@ def distinct_labels(source: Source, column: str, most: int, threads: int) -> lis
 def spelled_names(files: Sequence[Described], columns: list[str]) -> list[dict[str, str]]:
     """Per file, its own spelling of each column's name. Refuses the files that lack one."""
     spellings, lacking = list[dict[str, str]](), dict[str, list[Described]]()
-    for at, file in enumerate(files):
-        if at and file.names == files[at - 1].names:
+    for number, file in enumerate(files):
+        if number and file.names == files[number - 1].names:
             spellings.append(spellings[-1])
         else:
             spellings.append({name: own for name in columns if (own := find_column(file, name)) is not None})
@@ -225,8 +227,8 @@ def _zone(kind: pa.DataType) -> str:
 def _order(source: Source, column: str) -> list[str]:
     """One order that agrees with the category order of every file, or none if they contradict each other."""
     orders = set()
-    for each in source.fragments:
-        for data in each.fragment.read([each.names[column]], [], file_module.BATCH_ROWS):
+    for planned in source.fragments:
+        for data in planned.fragment.read([planned.names[column]], [], file_module.BATCH_ROWS):
             if getattr(data.column(0).type, "ordered", False):
                 orders.add(tuple(to_text(data.column(0).dictionary).drop_null().to_pylist()))
             break

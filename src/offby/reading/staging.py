@@ -69,7 +69,7 @@ class StagedFile:
         return []
 
     def time_columns(self) -> list[str]:
-        return [each.name for each in self.schema if is_time(each.type)]
+        return [field.name for field in self.schema if is_time(field.type)]
 
     def fragments(self, columns: Sequence[str]) -> list[Fragment]:
         return [self] if self.rows else []

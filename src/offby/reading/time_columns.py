@@ -29,16 +29,18 @@ def with_times(sources: Sequence[Source], pattern: str | None) -> list[Source]:
     """
     sources = list(sources)
     for name in dict.fromkeys(name for source in sources for name in (*source.needs.times, *source.needs.ids)):
-        holders = {at: source for at, source in enumerate(sources) if name in source.layout.types}
-        certain = any(name in each.needs.times or is_time(each.layout.types[name]) for each in holders.values())
-        readings = {at: _reading(source, name, pattern, certain) for at, source in holders.items()}
+        holders = {number: source for number, source in enumerate(sources) if name in source.layout.types}
+        certain = any(name in holder.needs.times or is_time(holder.layout.types[name]) for holder in holders.values())
+        readings = {number: _reading(source, name, pattern, certain) for number, source in holders.items()}
         if pattern and any(readings.values()):  # beside dates, numbers such as 20250301 are dates too
             readings |= {
-                at: _reading(each, name, pattern, True) for at, each in holders.items() if name in each.numeric
+                number: _reading(holder, name, pattern, True)
+                for number, holder in holders.items()
+                if name in holder.numeric
             }
         if certain or all(readings.values()):
-            for at, reading in readings.items():
-                sources[at] = _read_as(sources[at], name, reading) if reading else sources[at]
+            for number, reading in readings.items():
+                sources[number] = _read_as(sources[number], name, reading) if reading else sources[number]
     return sources
 
 

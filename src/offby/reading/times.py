@@ -197,7 +197,7 @@ class FormatFinder:
                 return self._settle(TimeFormat(pattern=self._pattern), times)
         if values.type == pa.string() and (iso := iso_times(values)):
             return iso
-        month_first, day_first = (to_times(values, TimeFormat(day_first=each)) for each in (False, True))
+        month_first, day_first = (to_times(values, TimeFormat(day_first=order)) for order in (False, True))
         if day_first.local.null_count < month_first.local.null_count:
             return self._settle(TimeFormat(day_first=True), day_first)
         if day_first.local.null_count > month_first.local.null_count:

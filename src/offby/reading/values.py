@@ -125,7 +125,7 @@ def to_text(array: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(array.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*([-+Z]\d*)?$", r"\1\2")
     if types.is_duration(kind):
         spans = array.cast(pa.duration("us"), safe=False).to_pylist()
-        return pa.array([each if each is None else str(each).removesuffix(", 0:00:00") for each in spans], pa.string())
+        return pa.array([span if span is None else str(span).removesuffix(", 0:00:00") for span in spans], pa.string())
     try:
         return array.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # raw bytes such as a UUID, or nested values

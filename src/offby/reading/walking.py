@@ -52,7 +52,7 @@ class Walk:
 
     def files(self, is_folder: bool) -> list[str]:
         steps = self._root.path.split("/")
-        fixed = len(steps) if is_folder else next((at for at, step in enumerate(steps) if is_pattern(step)), None)
+        fixed = len(steps) if is_folder else next((depth for depth, step in enumerate(steps) if is_pattern(step)), None)
         if fixed is None:
             return []
         top = "/".join(steps[:fixed]) or "/"
@@ -60,15 +60,15 @@ class Walk:
         level, found = [_Match(_Entry(top, is_folder=True), tuple(steps[fixed:]))], list[str]()
         while level:
             matches = [match for folder in self._unvisited(level) for match in self._matches(folder)]
-            found += [each.entry.path for each in matches if not each.entry.is_folder and set(each.rest) <= {"**"}]
+            found += [match.entry.path for match in matches if not match.entry.is_folder and set(match.rest) <= {"**"}]
             if len(found) > MAX_FILES:
                 raise InputRefused(f"Refused {self._root}: it holds more than {MAX_FILES:,} files, the limit.")
-            level = self._in_window([each for each in matches if each.entry.is_folder])
+            level = self._in_window([match for match in matches if match.entry.is_folder])
         return found
 
     def _unvisited(self, folders: list[_Match]) -> Iterator[_Match]:
         """Links can lead to one folder twice, or in a circle."""
-        for folder in sorted(folders, key=lambda each: (each.entry.is_link, each.entry.path)):
+        for folder in sorted(folders, key=lambda visit: (visit.entry.is_link, visit.entry.path)):
             path = folder.entry.path
             visit = os.path.realpath(path) if self._root.local else path, folder.rest
             if visit not in self._visited:
@@ -76,7 +76,7 @@ class Walk:
                 yield folder
 
     def _in_window(self, folders: list[_Match]) -> list[_Match]:
-        kept = self._window.keeps([calendar_of(f"{each.entry.path}/") for each in folders])
+        kept = self._window.keeps([calendar_of(f"{folder.entry.path}/") for folder in folders])
         self.filtered_out |= not all(kept)
         return [folder for folder, keep in zip(folders, kept, strict=True) if keep]
 
@@ -125,14 +125,14 @@ class Walk:
     def _list(self, folder: str) -> list[_Entry]:
         if not self._root.local:
             found = self._root.fs.get_file_info(FileSelector(folder, allow_not_found=True))
-            return [_Entry(each.path, not each.is_file) for each in found]
+            return [_Entry(visit.path, not visit.is_file) for visit in found]
         if not os.path.isdir(folder):
             return []
         with os.scandir(folder) as entries:  # pyarrow would pass over a dangling link without a word
             return [
-                _Entry(posixpath.join(folder, each.name), os.path.isdir(each), each.is_symlink())
-                for each in entries
-                if each.is_symlink() or each.is_dir() or each.is_file()
+                _Entry(posixpath.join(folder, entry.name), os.path.isdir(entry), entry.is_symlink())
+                for entry in entries
+                if entry.is_symlink() or entry.is_dir() or entry.is_file()
             ]
 
     def _check_above(self, folder: str) -> None:

@@ -62,7 +62,7 @@ class Axis:
             ticks, words = list(self.labels), self.labels.__getitem__
         else:
             step = round_step(high - low, 5)
-            ticks = [step * at for at in range(math.floor(low / step), math.ceil(high / step) + 1)]
+            ticks = [step * multiple for multiple in range(math.floor(low / step), math.ceil(high / step) + 1)]
             low, high, digits = ticks[0], ticks[-1], 2 + math.ceil(math.log10(max(map(abs, ticks)) / step))
             words = lambda value: f"{value * 100:g}%" if self.share else _short(value, digits)  # noqa: E731
         axis = leather.Axis(ticks, lambda value, *_: printable(words(value), 18), printable(self.title, 48) or None)
@@ -128,9 +128,9 @@ class Plot:
 
 def rows_plot(caption: str, x: Axis, labels: Sequence[str], row_height: int) -> Plot:
     """A plot with one row per label. Row k lies at the height `row(k)`."""
-    y = Axis(labels={row(at): label for at, label in enumerate(labels)}, pad=0.5)
+    y = Axis(labels={row(position): label for position, label in enumerate(labels)}, pad=0.5)
     return Plot(caption, x, y, 116 + row_height * len(labels))
 
 
-def row(at: float) -> float:
-    return -1.0 - at
+def row(position: float) -> float:
+    return -1.0 - position

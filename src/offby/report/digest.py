@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,6 +59,11 @@ def rows_sentence(rows: Row) -> str:
     return f"{count(rows['read'], 'row')} read, {rows['scored']:,} scored" + (
         f"; excluded: {left_out}." if left_out else "."
     )
+
+
+class LastRun(NamedTuple):
+    run: Row
+    by_model: dict[str, Row]
 
 
 class Digest:
@@ -185,7 +190,9 @@ class Digest:
 
     @property
     def gates_sentence(self) -> str:
-        failed, passed, skipped = (sum(row["passed"] is each for row in self.gates) for each in (False, True, None))
+        failed, passed, skipped = (
+            sum(row["passed"] is outcome for row in self.gates) for outcome in (False, True, None)
+        )
         outcome = (
             f"{failed:,} of {count(failed + passed, 'gate check')} failed"
             if failed
@@ -229,8 +236,8 @@ class Digest:
         return steps + " to ".join(dict.fromkeys([window["from"], window["to"]]))
 
     @cached_property
-    def changes(self) -> tuple[Row, dict[str, Row]] | None:
+    def changes(self) -> LastRun | None:
         """The last comparable run, and its value of the deciding metric per model."""
         earlier = [row for row in self.rows("trend", metric=self.metric) if row["past_run_id"] != self.record["run_id"]]
         last = {row["model"]: row for row in earlier if row["past_run_id"] == earlier[-1]["past_run_id"]}
-        return (earlier[-1], last) if earlier else None
+        return LastRun(earlier[-1], last) if earlier else None

@@ -23,8 +23,8 @@ def text(words: object, style: str = "") -> Text:
 
 def table(grid: Grid) -> Table:
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for at, cell in enumerate(grid.header):
-        shown.add_column(text(cell.text), justify="right" if at in grid.numeric else "left", overflow="fold")
+    for position, cell in enumerate(grid.header):
+        shown.add_column(text(cell.text), justify="right" if position in grid.numeric else "left", overflow="fold")
     for row in grid.rows:
         cells = (
             text(cell.text, _TONES.get(cell.tone, "")) + Text("\n" * bool(cell.detail)) + text(cell.detail, "dim")
@@ -35,21 +35,21 @@ def table(grid: Grid) -> Table:
 
 
 def summary(run: Run) -> Iterator[RenderableType]:
-    d = Digest(run)
-    first, *remarks = d.verdict["sentences"]
+    digest = Digest(run)
+    first, *remarks = digest.verdict["sentences"]
     yield text(first, "bold")
     yield from _bullets(remarks)
-    yield from ("", table(d.scoreboard), text(d.intervals_sentence, "dim"))
-    for at in range(0, len(d.models), _MODELS_ACROSS):
-        yield from ("", table(d.all_metrics(d.models[at : at + _MODELS_ACROSS], intervals=False)))
-    yield from (text(note, "dim") for note in d.notes[:_MOST_LINES])
-    if found := d.findings(3):
+    yield from ("", table(digest.scoreboard), text(digest.intervals_sentence, "dim"))
+    for start in range(0, len(digest.models), _MODELS_ACROSS):
+        yield from ("", table(digest.all_metrics(digest.models[start : start + _MODELS_ACROSS], intervals=False)))
+    yield from (text(note, "dim") for note in digest.notes[:_MOST_LINES])
+    if found := digest.findings(3):
         yield from ("", text("Where it fails", "bold"), *_bullets([row["message"] for row in found]))
-    yield from ("", text(rows_sentence(d.record["rows"])))
-    yield from _bullets(d.warnings, "yellow")
-    if d.gates:
-        yield text(d.gates_sentence, "green" if d.record["passed"] else "bold red")
-        yield from _bullets([row["message"] for row in d.gates if row["passed"] is False], "red")
+    yield from ("", text(rows_sentence(digest.record["rows"])))
+    yield from _bullets(digest.warnings, "yellow")
+    if digest.gates:
+        yield text(digest.gates_sentence, "green" if digest.record["passed"] else "bold red")
+        yield from _bullets([row["message"] for row in digest.gates if row["passed"] is False], "red")
 
 
 def plain_summary(run: Run) -> str:

@@ -18,10 +18,10 @@ _SHARES = re.compile(r"_rate$|share$")
 
 
 def _flat(table: pa.Table) -> pa.Table:
-    for at, field in enumerate(table.schema):
+    for position, field in enumerate(table.schema):
         if pa.types.is_list(field.type):
-            cells = [json.dumps(cell, ensure_ascii=False) for cell in table[at].to_pylist()]
-            table = table.set_column(at, field.name, pa.array(cells, pa.string()))
+            cells = [json.dumps(cell, ensure_ascii=False) for cell in table[position].to_pylist()]
+            table = table.set_column(position, field.name, pa.array(cells, pa.string()))
     return table
 
 
@@ -43,6 +43,7 @@ def _defused(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def to_xlsx(run: Run, file: Path) -> None:
+    """One workbook, in which users' text never becomes a formula."""
     try:
         import xlsxwriter
     except ImportError:
@@ -65,7 +66,10 @@ def _summary_sheet(book: Any, record: dict[str, Any]) -> None:
     sheet.set_column(0, 0, 16, book.add_format({"bold": True, "valign": "top"}))
     sheet.set_column(1, 1, 110, book.add_format({"text_wrap": True, "valign": "top"}))
     lines = [
-        *(("Verdict" if at == 0 else "", sentence) for at, sentence in enumerate(record["verdict"]["sentences"])),
+        *(
+            ("Verdict" if number == 0 else "", sentence)
+            for number, sentence in enumerate(record["verdict"]["sentences"])
+        ),
         ("Gates", "none set" if not record["config"]["gates"] else "passed" if record["passed"] else "FAILED"),
         ("Rows", f"{rows['read']:,} read, {rows['scored']:,} scored"),
         ("Name", record["name"]),
@@ -80,18 +84,20 @@ def _summary_sheet(book: Any, record: dict[str, Any]) -> None:
 def _table_sheet(book: Any, name: str, table: pa.Table, record: dict[str, Any]) -> None:
     sheet, header = book.add_worksheet(name), book.add_format({"bold": True, "bg_color": "#E8ECF1", "bottom": 1})
     share = book.add_format({"num_format": "0.0%"})
-    for at, field in enumerate(table.schema):
-        longest = pc.max(pc.utf8_length(table[at])).as_py() or 0 if field.type == pa.string() else 12
+    for position, field in enumerate(table.schema):
+        longest = pc.max(pc.utf8_length(table[position])).as_py() or 0 if field.type == pa.string() else 12
         form = "#,##0" if field.type == pa.int64() else "0.0%" if _SHARES.search(field.name) else "General"
-        sheet.set_column(at, at, min(max(longest, len(field.name) + 3) + 1, 70), book.add_format({"num_format": form}))
-        sheet.write_string(0, at, field.name, header)
+        sheet.set_column(
+            position, position, min(max(longest, len(field.name) + 3) + 1, 70), book.add_format({"num_format": form})
+        )
+        sheet.write_string(0, position, field.name, header)
     sheet.freeze_panes(1, 1)
     sheet.autofilter(0, 0, len(table), table.num_columns - 1)
     shares = {metric for metric, about in record["metrics"].items() if about["unit"] == "share"}
     for row, cells in enumerate((cells for batch in table.to_batches(10_000) for cells in batch.to_pylist()), 1):
-        for at, (column, value) in enumerate(cells.items()):
+        for position, (column, value) in enumerate(cells.items()):
             if isinstance(value, str):
-                sheet.write_string(row, at, value)  # `write` would still make a formula of {=...}
+                sheet.write_string(row, position, value)  # `write` would still make a formula of {=...}
             elif value is not None:
                 in_percent = cells.get("metric") in shares and column in (
                     "value",
@@ -100,4 +106,4 @@ def _table_sheet(book: Any, name: str, table: pa.Table, record: dict[str, Any]) 
                     "difference",
                     "limit",
                 )
-                sheet.write(row, at, value, share if in_percent else None)
+                sheet.write(row, position, value, share if in_percent else None)

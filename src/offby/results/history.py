@@ -22,11 +22,13 @@ TREND_RUNS = 30
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
-def _folders(place: Location) -> list[str]:
-    with reading(place):
-        if place.fs.get_file_info(place.path).type != FileType.Directory:
+def _folders(location: Location) -> list[str]:
+    with reading(location):
+        if location.fs.get_file_info(location.path).type != FileType.Directory:
             return []
-        return [each.base_name for each in place.fs.get_file_info(FileSelector(place.path)) if not each.is_file]
+        return [
+            entry.base_name for entry in location.fs.get_file_info(FileSelector(location.path)) if not entry.is_file
+        ]
 
 
 class History:
@@ -35,11 +37,14 @@ class History:
         self.folder, self._read = folder, dict[str, Record | None]()
 
     @classmethod
-    def under(cls, place: Location) -> list["History"]:
+    def under(cls, location: Location) -> list["History"]:
         """The history that this folder holds, or those of its subfolders."""
-        found = [cls(place), *(cls(place / name) for name in sorted(_folders(place)) if not _RUN_ID.fullmatch(name))]
-        if not (found := [each for each in found if each._ids]):
-            raise ConfigError(f"There is no stored run in {place}.")
+        found = [
+            cls(location),
+            *(cls(location / name) for name in sorted(_folders(location)) if not _RUN_ID.fullmatch(name)),
+        ]
+        if not (found := [history for history in found if history._ids]):
+            raise ConfigError(f"There is no stored run in {location}.")
         return found
 
     @cached_property
@@ -63,10 +68,12 @@ class History:
 
     def comparable(self, config: Mapping[str, Any], metric: str) -> Iterator[Record]:
         """The runs in which this metric means what it means under `config`."""
-        return (each for each in self.records() if _meaning(each["config"], metric) == _meaning(config, metric))
+        return (
+            earlier for earlier in self.records() if _meaning(earlier["config"], metric) == _meaning(config, metric)
+        )
 
     def last_passed(self, config: Mapping[str, Any], metric: str) -> EarlierRun | None:
-        record = next((each for each in self.comparable(config, metric) if each["passed"]), None)
+        record = next((earlier for earlier in self.comparable(config, metric) if earlier["passed"]), None)
         if not (record and self.folder):
             return None
         table = read_table(self.folder / record["run_id"], record, "metrics")
@@ -76,7 +83,7 @@ class History:
         return {name: edges for name, edges in next(self.records(), {}).get("bin_edges", {}).items() if edges}
 
     def same_as(self, key: str) -> Record | None:
-        return next((each for each in self.records() if each["key"] == key), None)
+        return next((earlier for earlier in self.records() if earlier["key"] == key), None)
 
     def trend(self, record: Record) -> list[Record]:
         """The overall scores of this run and of the comparable ones before it, oldest first."""
@@ -97,7 +104,7 @@ def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
     columns, words = config["columns"], set(re.findall(r"\w+", metric))
     cost = {key: value for key, value in (config["cost"] or {}).items() if key not in ("rationale", "scenarios")}
     scales = [columns["scale"], columns["rms_scale"], (config["training"] or {}).get("season")]
-    levels = sorted({level for each in columns["quantiles"].values() for level in each})
+    levels = sorted({level for by_level in columns["quantiles"].values() for level in by_level})
     depends = {
         "cost": cost,
         "mase": scales,
@@ -109,15 +116,15 @@ def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
     return [columns["actual"], columns["weight"], *(value for word, value in depends.items() if word in words)]
 
 
-def latest(place: Location) -> Location:
+def latest(location: Location) -> Location:
     """A run's folder, given that or a folder of runs."""
-    if read_record(place):
-        return place
-    histories = History.under(place)
+    if read_record(location):
+        return location
+    histories = History.under(location)
     if len(histories) > 1:
-        names = listing(each.folder.name for each in histories if each.folder)
-        raise ConfigError(f"{place} holds the runs of {names}. Name one of these folders.")
+        names = listing(history.folder.name for history in histories if history.folder)
+        raise ConfigError(f"{location} holds the runs of {names}. Name one of these folders.")
     [history] = histories
     if not (record := next(history.records(), None)) or not history.folder:
-        raise ConfigError(f"There is no finished run in {place}.")
+        raise ConfigError(f"There is no finished run in {location}.")
     return history.folder / record["run_id"]

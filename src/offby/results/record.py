@@ -60,17 +60,17 @@ def run_name(config: Config, otherwise: str = "frame") -> str:
 
 def run_key(config: Config, inputs: list[Input]) -> str | None:
     """Equal for two runs only if their files, settings, users' code and offby version are. A frame has none."""
-    prints = [each.describe()["fingerprint"] for each in inputs]
-    losses = [each.loss for each in (config.cost, *config.cost.scenarios.values())] if config.cost else []
+    prints = [given.describe()["fingerprint"] for given in inputs]
+    losses = [scenario.loss for scenario in (config.cost, *config.cost.scenarios.values())] if config.cost else []
     own = [
         *losses,
         config.own_schema,
         *(m for m in config.metrics or () if code.is_import_path(m) or not isinstance(m, str)),
     ]
-    if None in prints or any(each is not None and not isinstance(each, str) for each in own):
+    if None in prints or any(reference is not None and not isinstance(reference, str) for reference in own):
         return None
     deciding = {key: value for key, value in settings(config).items() if key not in ("threads", "dask", "schedule")}
-    sources = [hashlib.sha256(code.source_of(each) or b"").hexdigest() for each in own]
+    sources = [hashlib.sha256(code.source_of(reference) or b"").hexdigest() for reference in own]
     return hashlib.sha256(json.dumps([__version__, deciding, prints, sources], sort_keys=True).encode()).hexdigest()[
         :32
     ]
@@ -87,6 +87,7 @@ def rows(dataset: Dataset, report: ValidationReport) -> dict[str, Any]:
 
 
 def assemble(given: Provenance, evidence: Evidence, answers: Answers, decision: Decision, history: History) -> Run:
+    """Give the run its id, its tables their types, and write its record."""
     run_id, created_at = new_run_id()
     contents = answers.tables | {"gates": decision.gates}
     tables = {name: conformed(name, contents.get(name, []), run_id) for name in SCHEMAS}

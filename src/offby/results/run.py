@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,10 +38,15 @@ class Run:
     tables: Mapping[str, pa.Table]
 
 
-def new_run_id() -> tuple[str, str]:
+class Stamp(NamedTuple):
+    run_id: str
+    created_at: str
+
+
+def new_run_id() -> Stamp:
     """An id that sorts by time, and that time."""
     now = datetime.now(UTC)
-    return f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}", now.isoformat(timespec="seconds")
+    return Stamp(f"{now:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}", now.isoformat(timespec="seconds"))
 
 
 def as_json(record: Mapping[str, Any]) -> str:

@@ -54,9 +54,9 @@ class Repeats:
 
     @classmethod
     def joined(cls, buckets: Sequence["Repeats"]) -> "Repeats":
-        hashes = np.concatenate([each.hashes for each in buckets])
-        complete = len(hashes) <= _SUSPECTS and all(each.complete for each in buckets)
-        return cls(sum(each.rows for each in buckets), hashes[:_SUSPECTS], complete)
+        hashes = np.concatenate([bucket.hashes for bucket in buckets])
+        complete = len(hashes) <= _SUSPECTS and all(bucket.complete for bucket in buckets)
+        return cls(sum(bucket.rows for bucket in buckets), hashes[:_SUSPECTS], complete)
 
 
 @dataclass
@@ -106,7 +106,7 @@ class IdHashes:
                 self._file = self._file or tempfile.TemporaryFile(prefix="offby-")  # noqa: SIM115
                 ordered, start = self._sorted(), self._file.tell() // 8
                 self._file.write(ordered.data)
-            self.runs.append((self._file, [start + at for at in bucket_bounds(ordered, _BUCKETS)]))
+            self.runs.append((self._file, [start + bound for bound in bucket_bounds(ordered, _BUCKETS)]))
             self.held = []
 
     def merge(self, other: "IdHashes") -> None:
@@ -130,11 +130,11 @@ class IdHashes:
 
     def _buckets(self) -> Iterator[list[Hashes]]:
         held = self._sorted()
-        for at, (start, stop) in enumerate(pairwise(bucket_bounds(held, _BUCKETS))):
+        for bucket, (start, stop) in enumerate(pairwise(bucket_bounds(held, _BUCKETS))):
             pieces = [held[start:stop]]
             for file, bounds in self.runs:
-                file.seek(8 * bounds[at])
-                pieces.append(np.frombuffer(file.read(8 * (bounds[at + 1] - bounds[at])), np.uint64))
+                file.seek(8 * bounds[bucket])
+                pieces.append(np.frombuffer(file.read(8 * (bounds[bucket + 1] - bounds[bucket])), np.uint64))
             yield pieces
 
 
@@ -152,10 +152,10 @@ class Suspects:
         for origin in batch.origins:
             rows = start + np.flatnonzero(wanted[start : start + origin.rows])
             start += origin.rows
-            ids = pa.table({str(at): key.take(rows) for at, key in enumerate(keys)})
+            ids = pa.table({str(position): key.take(rows) for position, key in enumerate(keys)})
             counted = ids.group_by(ids.column_names, use_threads=False).aggregate([([], "count_all")])
             parts = [counted[name].combine_chunks() for name in ids.column_names]
-            cells = [each.to_pylist() for each in (join_keys(parts), counted["count_all"], *parts)]
+            cells = [column.to_pylist() for column in (join_keys(parts), counted["count_all"], *parts)]
             for text, rows_with_it, *exact in zip(*cells, strict=True):
                 self.found.setdefault(tuple(exact), (text, Tally()))[1].files[origin.file] += rows_with_it
 

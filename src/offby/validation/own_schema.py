@@ -126,14 +126,20 @@ class OwnSchema:
 
     def _names(self, column: pandera.Column) -> list[str]:
         name = str(column.name)
-        return [each for each in self.columns if (re.match(name, each) if column.regex else each == name)]
+        return [
+            column_name
+            for column_name in self.columns
+            if (re.match(name, column_name) if column.regex else column_name == name)
+        ]
 
     def _checks(self, frame: pd.DataFrame) -> Iterator[tuple[str, pandera.Check, Any]]:
         yield from (("the frame", check, frame) for check in self.schema.checks)
         for column in self.schema.columns.values():
             yield from ((name, check, frame[name]) for name in self._names(column) for check in column.checks)
-        for at, level in enumerate(_levels(self.schema)[: frame.index.nlevels]):
-            yield from (("the index", check, pd.Series(frame.index.get_level_values(at))) for check in level.checks)
+        for position, level in enumerate(_levels(self.schema)[: frame.index.nlevels]):
+            yield from (
+                ("the index", check, pd.Series(frame.index.get_level_values(position))) for check in level.checks
+            )
 
 
 def alike_files(schema: pandera.DataFrameSchema, files: Sequence[Described]) -> list[list[Described]]:
@@ -202,7 +208,7 @@ def _is_row_by_row(check: pandera.Check, values: Any) -> bool:
         return True
     twice = pd.concat([values, values])
     try:
-        once, again = (np.asarray(check(each).check_output) for each in (values, twice))
+        once, again = (np.asarray(check(sample).check_output) for sample in (values, twice))
     except Exception:  # such as for a column of the wrong type, which validation then reports
         return True
     return once.ndim > 0 and np.array_equal(np.concatenate([once, once]), again)

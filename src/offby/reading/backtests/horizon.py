@@ -1,6 +1,7 @@
 """The horizon: how many steps `ds` lies after `cutoff`."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,12 @@ class _Lookup:
         return self.steps.take(pc.index_in(keys, self.keys))
 
 
-def _distinct(source: Source, series: str | None, numeric: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+class _Distinct(NamedTuple):
+    pairs: pd.DataFrame
+    cutoffs: pd.DataFrame
+
+
+def _distinct(source: Source, series: str | None, numeric: bool) -> _Distinct:
     """Every pair of cutoff and time, and some series' cutoffs, each in order."""
     pairs, cutoffs = pd.DataFrame(columns=_TIMES, dtype=np.int64), None
     for batch in source.batches([TIME, CUTOFF, *filter(None, [series])]):
@@ -81,7 +87,7 @@ def _distinct(source: Source, series: str | None, numeric: bool) -> tuple[pd.Dat
         cutoffs = cutoffs.sort_values(["series", "cutoff instant"])[:_SAMPLED_CUTOFFS]
         if len(pairs) > _MOST_PAIRS:
             raise _unknown(source.label, f"it has over {_MOST_PAIRS:,} pairs of cutoff and time, the limit")
-    return pairs.sort_values(["cutoff instant", "instant"]), cutoffs
+    return _Distinct(pairs.sort_values(["cutoff instant", "instant"]), cutoffs)
 
 
 def _moments(rows: pd.DataFrame, prefix: str = "") -> Moments:
@@ -103,7 +109,9 @@ def _between_times(label: str, pairs: pd.DataFrame, cutoffs: pd.DataFrame) -> Fl
     cutoff, time, origins = _moments(pairs, "cutoff "), _moments(pairs), _moments(cutoffs, "cutoff ")
     candidates = calendars(np.unique(np.concatenate([cutoff.wall, time.wall])))
     if len(np.unique(cutoff.wall % DAY)) == 1:  # the hours that are missing may just be steps that were left out
-        candidates = [each for each in candidates if not (isinstance(each, OpeningHours) and each.unit < DAY)]
+        candidates = [
+            candidate for candidate in candidates if not (isinstance(candidate, OpeningHours) and candidate.unit < DAY)
+        ]
     gaps, same_window = Gaps(candidates), np.diff(cutoff.instant) == 0
     first, same_series = np.append(True, ~same_window), np.diff(cutoffs["series"]) == 0
     gaps.add(cutoff[first & (time.instant > cutoff.instant)], time[first & (time.instant > cutoff.instant)])
@@ -119,7 +127,9 @@ def _between_times(label: str, pairs: pd.DataFrame, cutoffs: pd.DataFrame) -> Fl
     if isinstance(best.calendar, OpeningHours):
         steps = _without_holidays(steps, np.flatnonzero(first), best, cutoff, time)
     # From Friday to Monday is one business day or three days, and only another weekday's cutoff tells which.
-    lone_leads = {counted(each)[0] for each in readings if each.duration == DAY and len(np.unique(counted(each))) == 1}
+    lone_leads = {
+        counted(reading)[0] for reading in readings if reading.duration == DAY and len(np.unique(counted(reading))) == 1
+    }
     if len(lone_leads) > 1 or not _is_certain(best, np.unique(steps), cutoff, time):
         raise _unknown(label, "its times do not show how long a step is")
     return steps

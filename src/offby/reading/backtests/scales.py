@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -159,7 +160,12 @@ class ScaleFinder:
         return InputRefused(f"Refused {self._training.label}: {why}")
 
 
-def _changes(history: _History, step: Step, season: int) -> tuple[Ints, Floats]:
+class _Changes(NamedTuple):
+    series: Ints
+    change: Floats
+
+
+def _changes(history: _History, step: Step, season: int) -> _Changes:
     """The series of each pair of known values that lie a season apart, and the change between them."""
     within = np.round(np.diff(step.calendar.positions(history.moments)) / step.size)
     # One ascending count of steps, in which no season reaches across a long gap or from one series to the next.
@@ -168,4 +174,4 @@ def _changes(history: _History, step: Step, season: int) -> tuple[Ints, Floats]:
     earlier = np.searchsorted(steps, steps - season)
     change = history.actual - history.actual[earlier]
     paired = (steps[earlier] == steps - season) & np.isfinite(change)
-    return history.series[paired], change[paired]
+    return _Changes(history.series[paired], change[paired])

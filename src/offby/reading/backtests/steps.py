@@ -13,6 +13,7 @@ from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch
 from offby.reading.values import truths
 
+_FIRST_YEAR, _LAST_YEAR = 1900, 2099  # of numbers that look like 202501 or 20250131
 MINUTE = 60_000_000  # all times here are in microseconds
 HOUR, DAY, WEEK = 60 * MINUTE, 1440 * MINUTE, 7 * 1440 * MINUTE
 MONTH = 30 * DAY + 37_746_000_000  # on average
@@ -48,7 +49,7 @@ def read_moments(batch: Batch, column: str, numeric: bool) -> Read:
         steps = np.round(np.where(known, values, 0) * scale).astype(np.int64)
         return Read(Moments(steps, steps), known)
     times = batch.times(column)
-    wall, instant = (each.cast(pa.int64()).fill_null(0).to_numpy() for each in (times.wall_clock, times.instants))
+    wall, instant = (clock.cast(pa.int64()).fill_null(0).to_numpy() for clock in (times.wall_clock, times.instants))
     return Read(Moments(wall, instant), truths(times.local.is_valid()))
 
 
@@ -60,7 +61,11 @@ def date_like(steps: Ints) -> int | None:
     """One of the step numbers, if all could be dates such as 202501 or 20250131."""
     numbers = steps // STEP_DIGITS
     years = (numbers // place for place in (100, 10_000))
-    return int(numbers[0]) if len(numbers) and any(((year >= 1900) & (year < 2100)).all() for year in years) else None
+    return (
+        int(numbers[0])
+        if len(numbers) and any(((year >= _FIRST_YEAR) & (year <= _LAST_YEAR)).all() for year in years)
+        else None
+    )
 
 
 class Calendar(Protocol):
@@ -118,7 +123,7 @@ def calendars(distinct_wall_times: Ints | None) -> list[Calendar]:
     plain: list[Calendar] = [Months(), Elapsed(), WallClock()]
     if distinct_wall_times is None or not len(distinct_wall_times):
         return plain
-    days, times = (np.unique(each) for each in np.divmod(distinct_wall_times, DAY))
+    days, times = (np.unique(part) for part in np.divmod(distinct_wall_times, DAY))
     spacings = np.unique(np.diff(times))
     if len(spacings) > 1 or 2 * len(distinct_wall_times) < len(days) * len(times):
         return plain

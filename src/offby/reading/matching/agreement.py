@@ -31,7 +31,7 @@ def reconcile(first: pa.Array, second: pa.Array) -> Reconciled:
 
 @np.errstate(all="ignore")
 def _reconcile_numbers(first: pa.Array, second: pa.Array) -> Reconciled:
-    a, b = (each.cast(pa.float64()).to_numpy(zero_copy_only=False) for each in (first, second))
+    a, b = (values.cast(pa.float64()).to_numpy(zero_copy_only=False) for values in (first, second))
     values = np.where(np.isnan(a), b, a)
     rows = np.flatnonzero((values != b) & ~np.isnan(b))
     if not len(rows):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -73,26 +74,31 @@ class _Picker:
         )
 
 
+class JoinResult(NamedTuple):
+    wide: pa.RecordBatch | None
+    account: Joined
+
+
 class Joiner:
     def __init__(self, normaliser: Normaliser, label: str) -> None:
         self._normaliser, self._label = normaliser, label
         self._feeds, self._ids, self._models = normaliser.feeds, normaliser.ids, list(normaliser.sides)
 
-    def join(self, partition: Partition) -> tuple[pa.RecordBatch | None, Joined]:
+    def join(self, partition: Partition) -> JoinResult:
         """The wide rows, unless there are none or they are refused, and the account of them."""
         if partition.oversized and (refused := self._one_id(partition)):
-            return None, refused
+            return JoinResult(None, refused)
         data = {number: partition.read(number) for number in sorted(partition.files)}
         numbers, joined = self._id_numbers(data), Joined()
         sides = self._sides(data, numbers, joined)
         if joined.has_repeats:
-            return None, joined
+            return JoinResult(None, joined)
         # Ids are numbered as they first appear, and the outcomes come last.
-        predictions = (each for feed, each in numbers.items() if not self._feeds[feed].is_outcomes)
-        joined.predicted = max((int(each.max()) + 1 for each in predictions), default=0)
+        predictions = (id_numbers for feed, id_numbers in numbers.items() if not self._feeds[feed].is_outcomes)
+        joined.predicted = max((int(prediction_rows.max()) + 1 for prediction_rows in predictions), default=0)
         self._account(sides, joined)
         wide = self._wide(sides, joined) if joined.predicted else None
-        return None if joined.problems else wide, joined
+        return JoinResult(None if joined.problems else wide, joined)
 
     def _one_id(self, partition: Partition) -> Joined | None:
         """The refusal of an id that has more rows than fit in memory."""
@@ -107,14 +113,14 @@ class Joiner:
         """Per feed and row, a number that it shares with exactly the rows that have its id."""
         numbers: Ints | None = None
         for name in self._ids:
-            codes = _numbered(pa.concat_arrays([comparable(each[shared(name)]) for each in data.values()]))
+            codes = _numbered(pa.concat_arrays([comparable(feed_rows[shared(name)]) for feed_rows in data.values()]))
             numbers = codes if numbers is None else _slots(numbers.astype(np.int64) << 32 | codes)
         assert numbers is not None
         return dict(zip(data, np.split(numbers, np.cumsum(list(map(len, data.values())))[:-1]), strict=True))
 
     def _sides(self, data: dict[int, pa.RecordBatch], numbers: dict[int, Ints], joined: Joined) -> list[_Side]:
         """One per model, and then any outcomes. Rows that repeat a side's id are entered in `joined`."""
-        ids, sides = max(int(each.max()) for each in numbers.values()) + 1, []
+        ids, sides = max(int(id_numbers.max()) for id_numbers in numbers.values()) + 1, []
         for number, feed in enumerate(self._feeds):
             names = self._models if feed.model_column else [feed.source.label]
             rows, batch = np.full((len(names), ids), -1, np.int32), data.get(number)
@@ -129,13 +135,13 @@ class Joiner:
                         repeated_id(self._ids), self._named(batch, feed.source.label), repeated, self._ids
                     )
                     joined.has_repeats = True
-            sides += [_Side(name, batch, each) for name, each in zip(names, rows, strict=True)]
+            sides += [_Side(name, batch, side_rows) for name, side_rows in zip(names, rows, strict=True)]
         return sides
 
     def _account(self, sides: list[_Side], joined: Joined) -> None:
         first, models = sides[0], len(self._models)
-        for at, side in enumerate(sides[1:models], 1):
-            joined.overlaps[at] = self._overlap([first], first.name, first.rows >= 0, side, side.rows >= 0)
+        for side_number, side in enumerate(sides[1:models], 1):
+            joined.overlaps[side_number] = self._overlap([first], first.name, first.rows >= 0, side, side.rows >= 0)
         for outcomes in sides[models:]:
             predicted, counted = np.arange(len(outcomes.rows)) < joined.predicted, outcomes.rows >= 0
             joined.unpredicted = len(outcomes.rows) - joined.predicted
@@ -146,7 +152,7 @@ class Joiner:
             joined.overlaps[models] = self._overlap(sides[:models], name, predicted, outcomes, counted)
 
     def _overlap(self, left: list[_Side], name: str, in_left: Truths, right: _Side, in_right: Truths) -> Overlap:
-        lefts, rights, both = (int(np.count_nonzero(each)) for each in (in_left, in_right, in_left & in_right))
+        lefts, rights, both = (int(np.count_nonzero(mask)) for mask in (in_left, in_right, in_left & in_right))
         if both and both >= FEW * min(lefts, rights):
             return Overlap(name, right.name, lefts, rights, both)
         examples = self._lowest_id(left, in_left & ~in_right), self._lowest_id([right], ~in_left)
@@ -168,9 +174,13 @@ class Joiner:
         ]
         columns: dict[str, pa.Array] = {}
         for name, kind in normaliser.types.items():
-            values = ((sides[at].name, each) for at in preferred if (each := pickers[at](shared(name))) is not None)
+            values = (
+                (sides[position].name, found)
+                for position in preferred
+                if (found := pickers[position](shared(name))) is not None
+            )
             if name in self._ids:
-                columns[name] = _first_present(each for _, each in values)
+                columns[name] = _first_present(column for _, column in values)
             else:
                 stored = pa.int32() if name in normaliser.vocabularies else kind
                 agreed = self._agreed(name, values, columns, joined.problems)
@@ -213,7 +223,7 @@ class Joiner:
 
         advice = "Rows with one id describe one event, so they must agree. Check the id and the files' versions."
         violation = Violation("id_agrees", name, f'another "{name}" than an earlier row with the same id', advice)
-        rows = pa.record_batch({shared(each): ids[each] for each in self._ids})
+        rows = pa.record_batch({shared(id_column): ids[id_column] for id_column in self._ids})
         problems.note(violation, self._named(rows, self._label), differs, self._ids, both_values)
 
     def _named(self, rows: pa.RecordBatch, label: str) -> Batch:

@@ -50,6 +50,7 @@ class Matcher:
         return listing(dict.fromkeys(feed.source.label for feed in self.feeds), 3)
 
     def match(self, ids_as_numbers: bool = True) -> Matched:
+        """Stage one wide row for each id, or refuse the inputs."""
         normaliser = Normaliser(self.feeds, self.sides, self.needs, ids_as_numbers)
         joiner = Joiner(normaliser, self.label)
         files, total = [], Joined()
@@ -82,8 +83,8 @@ class Matcher:
         for number, feed in enumerate(self.feeds):
             shuffle.add(number, (rows(feed, task) for task in feed.source.tasks()))
         problems = Problems()
-        for each in found:
-            problems.merge(each)
+        for partition in found:
+            problems.merge(partition)
         problems.refuse(self._rows)
         return shuffle.partitions()
 
@@ -102,9 +103,9 @@ class Matcher:
         numeric = {n for n in self.needs.all if all(n in s.numeric for s in sources if n in s.layout.types)}
         return replace(
             source,
-            fractional=frozenset().union(*(each.fractional for each in sources)),
+            fractional=frozenset().union(*(feed_source.fractional for feed_source in sources)),
             numeric=source.numeric | numeric,
-            orders={name: order for each in sources for name, order in each.orders.items()},
+            orders={name: order for feed_source in sources for name, order in feed_source.orders.items()},
             origins=self._origins(),
         )
 

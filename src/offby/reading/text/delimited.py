@@ -65,10 +65,12 @@ class DelimitedFile(TextTable):
         head = next(self._blocks(_HEAD_BYTES), b"").splitlines(keepends=True)[:HEAD_ROWS]
         with self._decoding():
             lines = [line.decode() for line in head]
-        headers = [each for delimiter in settings.delimiter or ",;\t|" for each in _headers(lines, delimiter, wanted)]
+        headers = [
+            header for delimiter in settings.delimiter or ",;\t|" for header in _headers(lines, delimiter, wanted)
+        ]
         if not headers:
             raise EmptyFile(f"Refused {location}: it is empty.")
-        self._header = max(headers, key=lambda each: each.rating)
+        self._header = max(headers, key=lambda header: header.rating)
         alike = (row for row in headers if row.delimiter == self._header.delimiter)
         refuse_a_table_above(self.label, self._header, alike)
         self._body_start = sum(map(len, head[: self._header.end]))
@@ -248,5 +250,7 @@ def _last_line(text: bytes) -> bytes:
 
 def _describe(row: pyarrow.csv.InvalidRow, lines: list[bytes], lines_before: int) -> str:
     text = row.text.strip().encode()
-    at = next((at for at, line in enumerate(lines, lines_before + 1) if line.strip() == text), None)
-    return f'{f"Line {at:,}" if at else "One"} has {row.actual_columns}: "{row.text[:80]}".'
+    line_number = next(
+        (line_number for line_number, line in enumerate(lines, lines_before + 1) if line.strip() == text), None
+    )
+    return f'{f"Line {line_number:,}" if line_number else "One"} has {row.actual_columns}: "{row.text[:80]}".'

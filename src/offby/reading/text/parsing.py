@@ -56,7 +56,7 @@ class Parser:
                 block.label_kinds[name] = kinds[name]
             blocks.append(block)
         problems.refuse(sum(block.file.rows for block in blocks))
-        settled = {name: each.settled(name in self.needs.ids) for name, each in kinds.items()}
+        settled = {name: label_kinds.settled(name in self.needs.ids) for name, label_kinds in kinds.items()}
         return [_with_types(block, settled) for block in blocks]
 
     def _cells(self, tables: Sequence[TextTable]) -> Iterator[_Cells]:

@@ -57,25 +57,25 @@ class Quoting:
 
     def mend(self, lines: Sequence[bytes], more_follow: bool) -> Mended:
         pieces, done = list[bytes](), 0
-        for at in self.odd_lines(lines):
-            if at < done:
+        for number in self.odd_lines(lines):
+            if number < done:
                 continue
-            pieces += lines[done:at]
+            pieces += lines[done:number]
             try:
-                record = self._record(lines, at)
+                record = self._record(lines, number)
             except _Unfinished:
                 if not more_follow:
-                    raise OpenQuote(at) from None
-                return Mended(b"".join(pieces), at)
+                    raise OpenQuote(number) from None
+                return Mended(b"".join(pieces), number)
             pieces.append(self._written(record.cells))
-            done = at + record.lines
+            done = number + record.lines
         return Mended(b"".join([*pieces, *lines[done:]]), len(lines))
 
     def _record(self, lines: Sequence[bytes], start: int) -> _Record:
         """The reading that has the header's width and takes the fewest lines."""
 
         def text() -> Iterator[str]:
-            return (lines[at].decode(errors="surrogateescape") for at in range(start, len(lines)))
+            return (lines[number].decode(errors="surrogateescape") for number in range(start, len(lines)))
 
         first, readings, unfinished = next(text()), list[_Record | None](), False
         for version in (text(), map(_with_doubled_quotes, text())):
@@ -89,8 +89,8 @@ class Quoting:
             alone = self._read([first], strict=False)  # such as "3" wide, which loses no row
         except _Unfinished:
             alone = None
-        fitting = [each for each in (*readings, alone) if each and len(each.cells) == self.width]
-        if record := min(fitting, key=lambda each: each.lines, default=None):
+        fitting = [reading for reading in (*readings, alone) if reading and len(reading.cells) == self.width]
+        if record := min(fitting, key=lambda reading: reading.lines, default=None):
             if not self._swallows_rows(record, text()):
                 return record
         elif unfinished:

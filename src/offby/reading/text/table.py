@@ -70,8 +70,8 @@ class TextTable(ABC):
 
     def __init__(self, label: str, header: Sequence[str], constants: Mapping[str, pa.Scalar]) -> None:
         self.label, self.width = label, len(header)
-        self.positions = {name: at for at, name in enumerate(header) if name}
-        if repeated := [name for at, name in enumerate(header) if name and self.positions[name] != at]:
+        self.positions = {name: position for position, name in enumerate(header) if name}
+        if repeated := [name for position, name in enumerate(header) if name and self.positions[name] != position]:
             raise InputRefused(f'Refused {label}: its header names "{repeated[0]}" more than once. Rename all but one.')
         self.constants = unstored(constants, list(self.positions))
         self.names = [*self.positions, *self.constants]

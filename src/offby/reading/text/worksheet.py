@@ -37,8 +37,10 @@ class Worksheet(TextTable):
         headers = [max(rows, key=lambda row: row.rating) for rows in tops]
         if not headers:
             raise EmptyFile(f"Refused {location}: it is empty.")
-        self._header = max(headers, key=lambda each: each.rating)
-        tied = [each.sheet.name for each in headers if each.rating.wanted_names == self._header.rating.wanted_names]
+        self._header = max(headers, key=lambda header: header.rating)
+        tied = [
+            header.sheet.name for header in headers if header.rating.wanted_names == self._header.rating.wanted_names
+        ]
         if len(tied) > 1 and (self._header.rating.wanted_names or sum(h.rating.names > 1 for h in headers) > 1):
             raise InputRefused(f"Refused {location}: the sheets {listing(tied)} could each hold the rows. {_CHOOSE}")
         refuse_a_table_above(str(location), self._header, tops[headers.index(self._header)])
@@ -72,7 +74,7 @@ class Worksheet(TextTable):
 
     def _as_text(self, rows: list[list[Any]], columns: Sequence[str], mark: str) -> pa.RecordBatch:
         cells = ([_text(row[self.positions[name]], mark) or None for row in rows] for name in columns)
-        return pa.record_batch([pa.array(each, pa.string()) for each in cells], list(columns))
+        return pa.record_batch([pa.array(cell, pa.string()) for cell in cells], list(columns))
 
 
 def _sheets(location: Location, name: str | None) -> list[Any]:
@@ -90,8 +92,10 @@ def _sheets(location: Location, name: str | None) -> list[Any]:
             raise InputRefused(
                 f'Refused {location}: it has no sheet "{name}". {suggestion(name, workbook.sheet_names)}'
             )
-        visible = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-        return [workbook.get_sheet_by_name(each, load_merged_cells=False) for each in ([name] if name else visible)]
+        visible = [
+            metadata.name for metadata in workbook.sheets_metadata if metadata.visible == SheetVisibleEnum.Visible
+        ]
+        return [workbook.get_sheet_by_name(title, load_merged_cells=False) for title in ([name] if name else visible)]
     except CalamineError as error:
         raise InputRefused(f"Refused {location}: it cannot be read ({error}). {_ADVICE}") from None
 
@@ -99,7 +103,11 @@ def _sheets(location: Location, name: str | None) -> list[Any]:
 def _top_rows(sheet: Any, wanted: Collection[str]) -> list[_Header]:
     rows = islice(sheet.iter_rows(), HEAD_ROWS) if sheet.height else ()
     named = ([_text(cell, ".").strip() for cell in row] for row in rows)
-    return [_Header(Rating.of(cells, wanted), sheet, cells, at) for at, cells in enumerate(named, 1) if any(cells)]
+    return [
+        _Header(Rating.of(cells, wanted), sheet, cells, row_number)
+        for row_number, cells in enumerate(named, 1)
+        if any(cells)
+    ]
 
 
 def _text(cell: Any, mark: str) -> str:

@@ -8,28 +8,34 @@ from offby.report.digest import Cell, Grid, heads
 from offby.report.sections.base import MOST_LISTED_MODELS, Section, few_labels
 from offby.words import amount, count, metric_title, number, percent
 
+_FEWEST_TO_PLOT = 30  # rows; the largest errors list fewer in full, which says more
+_FEWEST_FOR_A_PERCENT = 100  # rows, for the worst 1% to be a whole row
 _HINTS = {"data_error": "Data error?", "changed_process": "Changed process?", "valid_extreme": "Valid extreme"}
 
 
 class Errors(Section):
     def over_time(self) -> Iterator[Plot]:
-        d = self.d
-        by_model = {m: [r for r in d.rows("timeline", model=m) if r["period"] != "(missing)"] for m in self.plotted}
-        if len(periods := [each["period"] for each in by_model[self.plotted[0]]]) < 2:
+        digest = self.digest
+        by_model = {
+            m: [r for r in digest.rows("timeline", model=m) if r["period"] != "(missing)"] for m in self.plotted
+        }
+        if len(periods := [row["period"] for row in by_model[self.plotted[0]]]) < 2:
             return
-        x = Axis(f"{d.config['columns']['time']}, by {d.record['intervals']['window']['by']}", few_labels(periods))
+        x = Axis(
+            f"{digest.config['columns']['time']}, by {digest.record['intervals']['window']['by']}", few_labels(periods)
+        )
         for metric, caption in (
             ("mae", "Mean absolute error over time"),
             ("bias", "Bias over time (below zero: under)"),
         ):
             plot = Plot(caption, x, self.axis(metric, zero=True))
             for model, rows in reversed(by_model.items()):
-                plot.line([(at, each[metric]) for at, each in enumerate(rows, 1)], self.colours[model], 1.4)
+                plot.line([(position, row[metric]) for position, row in enumerate(rows, 1)], self.colours[model], 1.4)
             yield plot
 
     def distributions(self) -> Iterator[Plot]:
-        d = self.d
-        if d.record["rows"]["scored"] < 30:  # the largest errors then list every row, which says more
+        digest = self.digest
+        if digest.record["rows"]["scored"] < _FEWEST_TO_PLOT:
             return
         errors = Plot(
             "Distribution of errors (middle 99%)",
@@ -41,30 +47,30 @@ class Errors(Section):
             Axis(self.with_unit("Mean prediction")),
             Axis(self.with_unit("Mean actual")),
         )
-        ends = [each["mean_prediction"] for m in self.plotted for each in d.rows("calibration", model=m)]
-        ends = [each for each in ends if each is not None]
-        bands.line([(each, each) for each in (min(ends), max(ends))] if ends else [], GREY, 1.2, dashed=True)
+        ends = [row["mean_prediction"] for m in self.plotted for row in digest.rows("calibration", model=m)]
+        ends = [end for end in ends if end is not None]
+        bands.line([(end, end) for end in (min(ends), max(ends))] if ends else [], GREY, 1.2, dashed=True)
         for model in reversed(self.plotted):
-            bars = d.rows("error_distribution", model=model)[1:-1]
+            bars = digest.rows("error_distribution", model=model)[1:-1]
             errors.line(
-                [(each[end], each["share"]) for each in bars for end in ("error_from", "error_to")],
+                [(bar[end], bar["share"]) for bar in bars for end in ("error_from", "error_to")],
                 self.colours[model],
                 1.5,
             )
-            points = [(each["mean_prediction"], each["mean_actual"]) for each in d.rows("calibration", model=model)]
+            points = [(row["mean_prediction"], row["mean_actual"]) for row in digest.rows("calibration", model=model)]
             bands.line(points, self.colours[model], 1.5)
             bands.dots(points, self.colours[model], 3)
         yield from (errors, bands)
 
     def quantile_calibration(self) -> Iterator[Plot]:
-        levels = {m: a["nominal"] for m, a in self.d.record["metrics"].items() if m.startswith("observed_level")}
+        levels = {m: a["nominal"] for m, a in self.digest.record["metrics"].items() if m.startswith("observed_level")}
         plot = Plot(
             "Calibration of the quantiles", Axis("Nominal level", share=True), Axis("Actuals at or below", share=True)
         )
         plot.line([(0, 0), (1, 1)] if levels else [], GREY, 1.2, dashed=True)
         for model in reversed(self.plotted):
             rows = sorted(
-                ((level, self.d.scores[model, metric]) for metric, level in levels.items()), key=lambda e: e[0]
+                ((level, self.digest.scores[model, metric]) for metric, level in levels.items()), key=lambda e: e[0]
             )
             ends = [point for x, r in rows for point in ((x, r["ci_low"]), (x, r["ci_high"]), (None, None))]
             plot.line(ends, self.colours[model], 2)
@@ -73,40 +79,40 @@ class Errors(Section):
         yield plot
 
     def tails(self) -> Iterator[str]:
-        d, rows = self.d, self.d.rows("tails")
-        best = next(each for each in rows if each["model"] == d.models[0])
-        if best["worst_share"] is not None and d.record["rows"]["scored"] >= 100:
+        digest, rows = self.digest, self.digest.rows("tails")
+        best = next(row for row in rows if row["model"] == digest.models[0])
+        if best["worst_share"] is not None and digest.record["rows"]["scored"] >= _FEWEST_FOR_A_PERCENT:
             loss = f"the {metric_title(best['loss'])} of {best['model']}"
             yield f"The worst 1% of rows carry {percent(best['worst_share'])} of {loss}."
         if best["threshold"] is not None:
             yield (
-                f"{best['model']} is more than {amount(best['threshold'], d.unit)} too low in "
+                f"{best['model']} is more than {amount(best['threshold'], digest.unit)} too low in "
                 f"{count(best['n_under'], 'row')} and too high in {best['n_over']:,}."
             )
         if best["rank"] and best["rank_without"] and best["n_removed"]:
             without = f"Without the {count(best['n_removed'], 'row')} with the largest errors"
-            order = ", ".join(each["model"] for each in sorted(rows, key=lambda each: each["rank_without"]))
+            order = ", ".join(row["model"] for row in sorted(rows, key=lambda row: row["rank_without"]))
             holds = not any(a["rank"] < b["rank"] and a["rank_without"] > b["rank_without"] for a in rows for b in rows)
             yield f"{without}, the ranking {'holds' if holds else f'changes to {order}'}."
 
     def largest_errors(self) -> Iterator[tuple[str, Grid]]:
-        d, best = self.d, self.d.models[0]
-        others = d.models[1:MOST_LISTED_MODELS]
+        digest, best = self.digest, self.digest.models[0]
+        others = digest.models[1:MOST_LISTED_MODELS]
         for direction in ("under", "over"):
             rows = []
-            for each in (found := d.rows("extremes", model=best, direction=direction)):
-                predictions, context = json.loads(each["predictions"]), json.loads(each["context"])
+            for row in (found := digest.rows("extremes", model=best, direction=direction)):
+                predictions, context = json.loads(row["predictions"]), json.loads(row["context"])
                 facts = [
                     f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]
                 ]
                 rows.append(
-                    [Cell(each["id"] or str(each["rank"]), " · ".join(facts)), Cell(number(each["actual"], 5))]
+                    [Cell(row["id"] or str(row["rank"]), " · ".join(facts)), Cell(number(row["actual"], 5))]
                     + [Cell(number(predictions[model], 5)) for model in [best, *others]]
-                    + [Cell(number(each["error"]), tone="strong")]
-                    + [Cell(_HINTS[each["hint"]], each["evidence"] if each["hint"] != "valid_extreme" else "")]
+                    + [Cell(number(row["error"]), tone="strong")]
+                    + [Cell(_HINTS[row["hint"]], row["evidence"] if row["hint"] != "valid_extreme" else "")]
                 )
             header = [
-                *heads(", ".join(d.config["columns"]["id"]) or "Rank", "Actual"),
+                *heads(", ".join(digest.config["columns"]["id"]) or "Rank", "Actual"),
                 *(Cell(m, model=m) for m in [best, *others]),
                 *heads("Error", "Hint"),
             ]

@@ -26,34 +26,34 @@ class SlicingView:
 
 class Slices(Section):
     def findings(self) -> Grid | None:
-        found, total = self.d.findings(12), len(self.d.table("findings"))
+        found, total = self.digest.findings(12), len(self.digest.table("findings"))
         rows = [
             [Cell(r["model"], model=r["model"]), Cell(r["message"]), *heads(f"{r['n']:,}", number(r["excess_loss"], 3))]
             for r in found
         ]
-        loss = metric_title(self.d.rows("tails")[0]["loss"])
+        loss = metric_title(self.digest.rows("tails")[0]["loss"])
         cut = f" {len(rows)} of {total} are shown; findings.parquet has all." if total > len(rows) else ""
         note = f"Excess loss is the {loss} that the slice adds, summed over its rows.{cut}"
         return Grid(heads("Model", "Finding", "Rows", "Excess loss"), rows, note, [2, 3]) if rows else None
 
     @cached_property
     def slicing_titles(self) -> list[str]:
-        return self.d.run.tables["bias"]["slice_by"].unique().to_pylist()[1:]
+        return self.digest.run.tables["bias"]["slice_by"].unique().to_pylist()[1:]
 
     def slicings(self) -> Iterator[SlicingView]:
-        d, titles = self.d, self.slicing_titles[:MOST_SLICINGS]
-        scores, models = d.table("metrics", metric=d.metric), d.models[:MOST_LISTED_MODELS]
+        digest, titles = self.digest, self.slicing_titles[:MOST_SLICINGS]
+        scores, models = digest.table("metrics", metric=digest.metric), digest.models[:MOST_LISTED_MODELS]
         most = min(100, max(MOST_PLOTTED_SLICES, MOST_CELLS // (2 * len(models) * len(titles) or 1)))
         for title in titles:
-            own, biases = scores.filter(pc.equal(scores["slice_by"], title)), d.table("bias", slice_by=title)
-            sizes = own["n"][: len(own) // len(d.models)]
+            own, biases = scores.filter(pc.equal(scores["slice_by"], title)), digest.table("bias", slice_by=title)
+            sizes = own["n"][: len(own) // len(digest.models)]
             largest = pc.array_sort_indices(sizes, order="descending").to_pylist()[:most]
             listed, plotted = sorted(largest), sorted(largest[:MOST_PLOTTED_SLICES])
 
             def rows(table: pa.Table, model: str, places: list[int], total: int = len(sizes)) -> list[Row]:
-                return table.slice(d.record["models"].index(model) * total, total).take(places).to_pylist()
+                return table.slice(digest.record["models"].index(model) * total, total).take(places).to_pylist()
 
-            labels = [each["slice_value"] for each in rows(own, models[0], plotted)]
+            labels = [row["slice_value"] for row in rows(own, models[0], plotted)]
             plots = [
                 self._by_slice(
                     f"{capital(metric_title(metric))} by {title}",
@@ -61,7 +61,7 @@ class Slices(Section):
                     labels,
                     {model: rows(table, model, plotted) for model in self.plotted},
                 )
-                for metric, table in {d.metric: own, "bias": biases}.items()
+                for metric, table in {digest.metric: own, "bias": biases}.items()
             ]
             note = (
                 f"The {len(plotted)} largest of {len(sizes):,} slices are drawn." if len(sizes) > len(plotted) else ""
@@ -74,32 +74,40 @@ class Slices(Section):
     def _by_slice(self, caption: str, metric: str, labels: list[str], rows: dict[str, list[Row]]) -> Plot:
         models = len(self.plotted)
         plot = rows_plot(caption, self.axis(metric, zero=metric == "bias"), labels, 14 + 7 * models)
-        for at, model in enumerate(self.plotted):
-            placed = [(each, row(k + 0.66 * ((at + 0.5) / models - 0.5))) for k, each in enumerate(rows[model])]
+        for position, model in enumerate(self.plotted):
+            placed = [
+                (slice_row, row(k + 0.66 * ((position + 0.5) / models - 0.5)))
+                for k, slice_row in enumerate(rows[model])
+            ]
             self.add_intervals(plot, model, placed, "bias" if metric == "bias" else "value")
         return plot
 
     def _slice_grid(self, title: str, by_model: dict[str, tuple[list[Row], list[Row]]], total: int) -> Grid:
-        d, first = self.d, next(iter(by_model.values()))[0]
+        digest, first = self.digest, next(iter(by_model.values()))[0]
         header = [Cell(title), Cell("Rows")]
         header += [
-            Cell(model, metric_title(metric), model=model) for metric in (d.metric, "bias") for model in by_model
+            Cell(model, metric_title(metric), model=model) for metric in (digest.metric, "bias") for model in by_model
         ]
         rows = [
-            [Cell(each["slice_value"], sort=at), Cell(f"{each['n']:,}", sort=each["n"])]
-            + [Cell(d.shown(d.metric, own[at]["value"]), sort=own[at]["value"]) for own, _ in by_model.values()]
+            [Cell(row["slice_value"], sort=position), Cell(f"{row['n']:,}", sort=row["n"])]
+            + [
+                Cell(digest.shown(digest.metric, own[position]["value"]), sort=own[position]["value"])
+                for own, _ in by_model.values()
+            ]
             + [
                 Cell(
-                    number(bias[at]["bias"], 3, trim=False),
-                    sort=bias[at]["bias"],
-                    tone="bad" * (bias[at]["direction"] != "unclear"),
+                    number(bias[position]["bias"], 3, trim=False),
+                    sort=bias[position]["bias"],
+                    tone="bad" * (bias[position]["direction"] != "unclear"),
                 )
                 for _, bias in by_model.values()
             ]
-            for at, each in enumerate(first)
+            for position, row in enumerate(first)
         ]
         cut = f"The {len(rows)} largest of {total:,} slices; metrics.parquet has all. " if total > len(rows) else ""
-        cut += f"The best {len(by_model)} of {len(d.models)} models. " if len(by_model) < len(d.models) else ""
+        cut += (
+            f"The best {len(by_model)} of {len(digest.models)} models. " if len(by_model) < len(digest.models) else ""
+        )
         return Grid(
             header, rows, f"{cut}A marked bias is beyond noise. Click a heading to sort.", range(1, len(header))
         )
