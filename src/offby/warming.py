@@ -1,5 +1,6 @@
 """Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,14 @@ import pandas as pd
 from offby.validation.requirements import Requirements
 
 _SLOW_TO_LOAD = ("offby.validation.schema", "scipy.special")
+# Once glibc has freed a block of some size, it keeps smaller ones for reuse, and so a batch's arrays do not fault
+# their pages in anew. See M_MMAP_THRESHOLD in mallopt(3), whose limit is 32 MB.
+_REUSED_BYTES = 30 << 20
 
 
 @contextmanager
 def warming_up() -> Iterator[None]:
+    np.empty(_REUSED_BYTES, np.uint8)
     if all(name in sys.modules for name in _SLOW_TO_LOAD):
         yield
         return
@@ -24,6 +29,19 @@ def warming_up() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make many objects and no garbage, so the collector would only slow them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def _load() -> None:
     from offby.compiled.scans import all_within
 
