@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from offby.analyses import ANALYSES
 from offby.decision.stored import GATES
 from offby.errors import OffbyError
-from offby.tables import INTERVAL, MODEL, NUMBER, TEXT, Content, optional, required, schema
+from offby.tables import INTERVAL, MODEL, NUMBER, TEXT, Content, column, optional, required, schema
 
 if TYPE_CHECKING:
     import pandera.pandas as pandera
@@ -59,17 +59,14 @@ def conformed(name: str, content: Content, run_id: str) -> pa.Table:
     if not rows:
         return schema.empty_table()
 
-    def column(field: pa.Field) -> pa.Array:
+    def values_of(field: pa.Field) -> pa.Array:
         if isinstance(content, pa.Table):
             given = content[field.name]
             return given if pa.types.is_dictionary(given.type) else given.cast(field.type)
         values = [row.get(field.name) for row in content]
-        if field.type != pa.float64():
-            return pa.array(values, field.type)
-        numbers = np.array(values, np.float64)
-        return pa.array(numbers + 0.0, mask=~np.isfinite(numbers))
+        return column(np.array(values, np.float64)) if field.type == NUMBER else pa.array(values, field.type)
 
-    columns = [pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), [run_id]), *map(column, list(schema)[1:])]
+    columns = [pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), [run_id]), *map(values_of, list(schema)[1:])]
     fields = (field.with_type(values.type) for field, values in zip(schema, columns, strict=True))
     return pa.table(columns, pa.schema(fields))
 
@@ -103,10 +100,10 @@ def _pandera_schema(declared: pa.Schema) -> "pandera.DataFrameSchema":
 
     def holds(test: Callable[[pa.Array], pa.Array], words: str) -> pandera.Check:
         return pandera.Check(
-            lambda column: pc.all(test(pa.array(column))).as_py() is not False, name=words, ignore_na=False
+            lambda values: pc.all(test(pa.array(values))).as_py() is not False, name=words, ignore_na=False
         )
 
-    def column(field: pa.Field) -> pandera.Column:
+    def declaration(field: pa.Field) -> pandera.Column:
         checks = [holds(pc.is_finite, "finite")] if field.type == pa.float64() else []
         if field.name in _SHARES:
             checks.append(holds(is_share, "from 0 to 1"))
@@ -114,4 +111,4 @@ def _pandera_schema(declared: pa.Schema) -> "pandera.DataFrameSchema":
             checks.append(holds(lambda values: pc.is_in(values, pa.array([*choices, None])), f"one of {choices}"))
         return pandera.Column(checks=checks, nullable=field.nullable)
 
-    return pandera.DataFrameSchema({field.name: column(field) for field in declared}, strict=True, ordered=True)
+    return pandera.DataFrameSchema({field.name: declaration(field) for field in declared}, strict=True, ordered=True)
