@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import IO
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.compiled.hashes import Hashes
+from offby.parallel import ordered_map
 from offby.reading.batch import Batch, join_keys
 from offby.reading.hashing import hash_rows
 from offby.reading.problems import EXAMPLES, Example, Tally
@@ -116,12 +117,7 @@ class IdHashes:
     def repeats(self, threads: int, above: int = -1) -> Repeats:
         if not self.runs:
             return Repeats.among(self.held, above)
-        found = list[Repeats]()
-        buckets = self._buckets()
-        with ThreadPoolExecutor(threads) as pool:
-            while some := [pieces for _, pieces in zip(range(2 * threads), buckets, strict=False)]:
-                found += pool.map(lambda pieces: Repeats.among(pieces, above), some)
-        return Repeats.joined(found)
+        return Repeats.joined(list(ordered_map(partial(Repeats.among, above=above), self._buckets(), threads)))
 
     def _sorted(self) -> Hashes:
         ordered = np.concatenate([np.zeros(0, np.uint64), *self.held])
