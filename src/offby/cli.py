@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from offby import console
 from offby.errors import ConfigError, GateFailed, OffbyError
+from offby.garbage import without_collecting
 from offby.options import option, with_input_options
 from offby.version import __version__
 from offby.words import printable, suggestion
@@ -280,11 +281,9 @@ def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> "F
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Imports make many objects that last. Searching those for garbage would take a fifth of a short run."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
+    with without_collecting():
+        yield
+        gc.freeze()  # and no later collection searches them either
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 
+from offby.garbage import without_collecting
 from offby.validation.requirements import Requirements
 
 _SLOW_TO_LOAD = ("offby.validation.schema", "scipy.special")
@@ -29,19 +29,7 @@ def warming_up() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make many objects and no garbage, so the collector would only slow them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def _load() -> None:
     from offby.compiled.scans import all_within
 
