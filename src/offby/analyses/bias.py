@@ -10,7 +10,7 @@ from offby.metrics.definition import score
 from offby.metrics.expression import Floats
 from offby.metrics.rows import Model, Term, trace
 from offby.stats.bias import bias_of, plan_bias
-from offby.stats.inference import holm
+from offby.stats.comparisons import holm_in_two_families
 from offby.stats.plan import Plan
 from offby.stats.view import OVERALL
 from offby.tables import INTERVAL, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, optional, required, schema
@@ -72,9 +72,9 @@ def answer(evidence: Evidence) -> Answer:
 
 def _adjusted(p_values: list[Floats]) -> Floats:
     """All rows and the slices each get half of the error rate, so that many slices cannot drown the overall claim."""
-    overall, slices = np.hsplit(np.array(p_values), [OVERALL + 1])
-    families = 2 if np.isfinite(slices).any() else 1
-    return np.minimum(families * np.hstack([holm(overall), holm(slices)]), 1)
+    by_model = np.array(p_values)
+    families = 2 if np.isfinite(by_model[:, OVERALL + 1 :]).any() else 1
+    return np.minimum(families * holm_in_two_families(by_model), 1)
 
 
 ANALYSIS = Analysis({"bias": BIAS}, needs, answer)

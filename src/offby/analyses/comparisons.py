@@ -8,8 +8,7 @@ from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import Columns
 from offby.metrics.definition import Metric, score
 from offby.metrics.rows import Model
-from offby.stats.comparisons import compare
-from offby.stats.inference import holm
+from offby.stats.comparisons import compare, holm_in_two_families
 from offby.stats.plan import Plan
 from offby.stats.view import OVERALL
 from offby.tables import INTERVAL, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, optional, required, schema
@@ -45,12 +44,11 @@ def answer(evidence: Evidence) -> Answer:
 
 
 def _compared(evidence: Evidence, metric: Metric) -> dict[Model, Columns]:
-    """The overall claims are one family for Holm's adjustment, and those about slices another."""
     settings, scorer = evidence.settings, evidence.shown.scorer
     baseline = score(metric, settings.baseline)
     comparisons = [compare(scorer, score(metric, model), baseline) for model in settings.challengers]
-    overall, slices = np.hsplit(np.array([comparison.cautious_p_value for comparison in comparisons]), [OVERALL + 1])
-    adjusted, found = np.hstack([holm(overall), holm(slices)]), dict[Model, Columns]()
+    adjusted = holm_in_two_families(np.array([comparison.cautious_p_value for comparison in comparisons]))
+    found = dict[Model, Columns]()
     for model, comparison, p_adjusted in zip(settings.challengers, comparisons, adjusted, strict=True):
         if metric is settings.deciding:  # so that this table and the verdict never disagree
             p_adjusted[OVERALL] = evidence.pairwise.between(model, settings.baseline).p_adjusted

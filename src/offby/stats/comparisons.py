@@ -101,3 +101,8 @@ def against_rest(scorer: Scorer, mean_loss: Score) -> AgainstRest:
     df = np.where(flat, np.minimum(scorer.variances.units - 1, loss.df[OVERALL]), loss.df)
     skew = np.where(flat, -np.abs(loss.skew), loss.skew)  # with a borrowed variance, the long tail misleads
     return AgainstRest(rest, Estimate(loss.value - rest, se, df, skew, loss.notes))
+
+
+def holm_in_two_families(p_values: Floats) -> Floats:
+    """With a row per model and a column per slice: the overall claims are one family, and those on slices another."""
+    return np.hstack([holm(family) for family in np.hsplit(p_values, [OVERALL + 1])])
