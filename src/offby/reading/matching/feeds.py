@@ -117,7 +117,7 @@ class Normaliser:
     def _off_utc_source(self, name: str) -> str | None:
         """One whose times have a zone in which the wall clock may not show UTC."""
         zoned = (holder for holder in self._holders(name) if _has_zone(holder.layout.types[name]))
-        return next((zoned_type.label for zoned_type in zoned if not _is_utc(zoned_type.layout.types[name])), None)
+        return next((source.label for source in zoned if not _is_utc(source.layout.types[name])), None)
 
     def _shared(self, batch: Batch, name: str, problems: Problems) -> pa.Array:
         kind = self.types[name]

@@ -95,7 +95,7 @@ class Joiner:
             return JoinResult(None, joined)
         # Ids are numbered as they first appear, and the outcomes come last.
         predictions = (id_numbers for feed, id_numbers in numbers.items() if not self._feeds[feed].is_outcomes)
-        joined.predicted = max((int(prediction_rows.max()) + 1 for prediction_rows in predictions), default=0)
+        joined.predicted = max((int(id_numbers.max()) + 1 for id_numbers in predictions), default=0)
         self._account(sides, joined)
         wide = self._wide(sides, joined) if joined.predicted else None
         return JoinResult(None if joined.problems else wide, joined)

@@ -83,8 +83,8 @@ class Matcher:
         for number, feed in enumerate(self.feeds):
             shuffle.add(number, (rows(feed, task) for task in feed.source.tasks()))
         problems = Problems()
-        for partition in found:
-            problems.merge(partition)
+        for of_task in found:
+            problems.merge(of_task)
         problems.refuse(self._rows)
         return shuffle.partitions()
 
