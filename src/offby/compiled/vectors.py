@@ -119,9 +119,13 @@ def transpose(typing: Any, target: Any, stride: Any, source: Any) -> Any:
 
     def emit(b: Any, target: Any, stride: Any, source: Any) -> None:
         vectors = [_load(b, source, lane * TILE // LANES) for lane in range(LANES)]
-        halves = [[half + k // 2 + LANES * (k % 2) for k in range(LANES)] for half in (0, LANES // 2)]
-        for _ in range(3):
-            vectors = [_pick(b, vectors[k], vectors[k + 4], half) for k in range(4) for half in halves]
+        # Swap ever larger blocks across the diagonal. On processors with shorter vectors, the last swaps are free.
+        for size in (1, 2, 4):
+            upper = [LANES + lane - size if lane & size else lane for lane in range(LANES)]
+            lower = [lane + size for lane in upper]
+            for first in (number for number in range(LANES) if not number & size):
+                x, y = vectors[first], vectors[first + size]
+                vectors[first], vectors[first + size] = _pick(b, x, y, upper), _pick(b, x, y, lower)
         for row, vector in enumerate(vectors):
             _store(b, vector, b.add(target, b.mul(stride, _integer(row))))
 
