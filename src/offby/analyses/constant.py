@@ -43,7 +43,7 @@ def answer(evidence: Evidence) -> Answer | FollowUp:
     fit = _fit(best, evidence.settings.baseline, evidence.histogram(evidence.settings.actuals_histogram))
 
     def needs_again(plan: Plan) -> None:
-        plan.contrast(fit.scored(fit.chosen), best, tested=True)
+        plan.contrast(fit.scored(fit.chosen), best, tested=True, sliced=False)
 
     return FollowUp(needs_again, partial(_compared, fit, best), [fit])
 

@@ -37,8 +37,8 @@ class Fit:
 class FollowUp:
     """An answer that needs the rows again, to score what the first pass suggested. All follow-ups share their passes.
 
-    `needs` is called once the `fits` are settled. `answer` gets a scorer of all rows and, if any follow-up has a fit on
-    the fitted half, of the two halves of `Evidence.holdout`.
+    `needs` is called once the `fits` are settled. `answer` gets a scorer of all rows and, if it has a fit on the
+    fitted half, of the two halves of `Evidence.holdout`.
     """
 
     needs: Callable[[Plan], None]

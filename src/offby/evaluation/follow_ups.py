@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offby.aggregates.keys import ALL_ROWS, FITTED, Blocks
+from offby.aggregates.keys import ALL_ROWS, FITTED, Blocks, Slicing
 from offby.aggregates.plan import SlicingPlan
 from offby.engine.passes import Passes
 from offby.evaluation.analysis import Answer, Fit, FollowUp
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.measuring import slice_by_series
 from offby.stats.plan import Plan
-from offby.stats.scorer import Scorer
 from offby.stats.view import OVERALL
 
 _SEARCH_PASSES = 3
@@ -23,7 +22,7 @@ class FollowUpPasses:
         self._follow_ups, self._evidence, self._passes = follow_ups, evidence, passes
         self._fits = [fit for follow_up in follow_ups for fit in follow_up.fits]
         self._halves = (evidence.holdout,)
-        self._slicings = [ALL_ROWS, *([self._halves] if any(fit.on_fitted_half for fit in self._fits) else [])]
+        self._slicings = self._slicings_for(self._fits)
 
     def answers(self) -> list[Answer]:
         if not self._follow_ups:
@@ -34,15 +33,21 @@ class FollowUpPasses:
         plan = self._plan(self._evidence.aggregates.blocks)
         for follow_up in self._follow_ups:
             follow_up.needs(plan)
-        scorer = self._scorer(plan)
-        return [follow_up.answer(scorer) for follow_up in self._follow_ups]
+        aggregates = self._passes.aggregate(plan).aggregates
+        return [
+            follow_up.answer(self._evidence.scorer(aggregates, self._slicings_for(follow_up.fits)))
+            for follow_up in self._follow_ups
+        ]
+
+    def _slicings_for(self, fits: Sequence[Fit]) -> list[Slicing]:
+        return [ALL_ROWS, *([self._halves] if any(fit.on_fitted_half for fit in fits) else [])]
 
     def _search(self, fits: list[Fit], is_last: bool) -> None:
         plan = self._plan(blocks=None)
         for fit in fits:
             for candidate in fit.candidates:
                 plan.value(fit.scored(candidate))
-        scorer = self._scorer(plan)
+        scorer = self._evidence.scorer(self._passes.aggregate(plan).aggregates, self._slicings)
         for fit in fits:
             judged_on = scorer.sums.position(self._halves, FITTED) if fit.on_fitted_half else OVERALL
             scores = map(fit.scored, fit.candidates)
@@ -60,6 +65,3 @@ class FollowUpPasses:
         if settings.deciding.per_series:
             slice_by_series(plan, self._evidence.slicings.by_series(self._slicings), settings)
         return plan
-
-    def _scorer(self, plan: Plan) -> Scorer:
-        return self._evidence.scorer(self._passes.aggregate(plan).aggregates, self._slicings)
