@@ -10,7 +10,7 @@ import pytest
 
 import offby
 from offby.compiled.kernel import CellLayout, Instructions, Kernel, absorb
-from offby.compiled.vectors import OPCODES
+from offby.compiled.vectors import OPCODES, SUM_OVERALL
 
 
 def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
@@ -27,7 +27,7 @@ def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
 ADD = f"""
 import numpy as np
 from offby.compiled.kernel import CellLayout, Instructions, Kernel
-code = Instructions(CellLayout(1), 9, [[{OPCODES[np.add]}, 0, 8, 8, 8]], {{}}, [8], [0], [])
+code = Instructions(CellLayout(1), 9, [[{OPCODES[np.add]}, 0, 8, 8, 8]], {{}}, [8], [0])
 print(Kernel(code).run([np.array([3.0])], [], np.zeros((0, 1), np.int32)).outputs[0, 0])
 """
 
@@ -43,7 +43,7 @@ def test_an_upgrade_of_what_the_kernel_inlines_is_never_served_from_the_cache():
     assert added() == 9
 
 
-SUM = Instructions(CellLayout(1), register_count=8, steps=[], constants={}, inputs=[0], outputs=[], overall=[])
+SUM = Instructions(CellLayout(1), register_count=8, steps=[], constants={}, inputs=[0], outputs=[])
 
 
 def run(code=SUM, column=None, table=None, cells=(0, 1, 1), dtype=np.int32):
@@ -72,6 +72,7 @@ def test_rows_are_added_into_their_cells():
         {"code": replace(SUM, register_count=4)},
         {"code": replace(SUM, steps=[[99, 0, 0, 0, 0]])},
         {"code": replace(SUM, steps=[[0, 0, 0, 0, 8]])},
+        {"code": replace(SUM, steps=[[SUM_OVERALL, 0, 0, 0, 0]])},
     ],
 )
 def test_no_wrong_type_or_bound_becomes_an_address(wrong):

@@ -80,7 +80,7 @@ def test_a_metric_that_is_not_asked_for_is_not_computed(monkeypatch):
     monkeypatch.setattr("offby.engine.program._program", lambda *terms: note(Program(*terms)))
 
     def note(program):
-        operations.update(node.op for node in program.registers)
+        operations.update(node.op for node in [*program.computed, *program.inputs])
         return program
 
     offby.evaluate(sample(), prediction="a", metrics=["mae"])

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from offby.compiled import vectors
 from offby.compiled.jit import hot, require_indexes
-from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, OPCODES, SECOND_MOMENT, SHIFT, TILE, WEIGHT, floats
+from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, SUM_OVERALL, TILE, WEIGHT, floats
 
 Floats = NDArray[np.float64]
 Ints = NDArray[Any]
@@ -50,7 +50,7 @@ class Instructions:
     constants: Mapping[int, float]
     inputs: Sequence[int]  # filled from columns
     outputs: Sequence[int]  # wanted row by row
-    overall: Sequence[int]  # only summed over all rows
+    overall_sums: int = 0  # how many there are for `SUM_OVERALL` to add to
 
 
 @dataclass(frozen=True)
@@ -64,19 +64,21 @@ class Kernel:
 
     def __init__(self, code: Instructions) -> None:
         steps = np.array(code.steps, np.int64).reshape(-1, 5)
-        require_indexes(steps[:, 0].copy(), len(OPCODES), "opcodes")
+        require_indexes(steps[:, 0].copy(), SUM_OVERALL + 1, "opcodes")
         if code.register_count < code.layout.width:
             raise ValueError("there must be a register for each part of a cell")
         self._layout = code.layout
         self._registers = aligned_zeros(code.register_count, TILE)
         self._scratch = aligned_zeros(LANES, code.layout.width)
-        self._overall = aligned_zeros(len(code.overall), LANES)
+        self._overall = aligned_zeros(code.overall_sums, LANES)
         self._outputs = np.empty((len(code.outputs), 0))
         for register, value in code.constants.items():
             self._registers[register] = value
-        self._steps = np.column_stack([steps[:, 0], self._addresses(steps[:, 1:])])
+        sums, results = steps[:, 0] == SUM_OVERALL, np.empty(len(steps), np.int64)
+        require_indexes(steps[sums, 1], code.overall_sums, "overall sums")
+        results[sums], results[~sums] = _row_addresses(self._overall)[steps[sums, 1]], self._addresses(steps[~sums, 1])
+        self._steps = np.column_stack([steps[:, 0], results, self._addresses(steps[:, 2:])])
         self._input_registers, self._output_registers = self._addresses(code.inputs), self._addresses(code.outputs)
-        self._summed = np.column_stack([self._addresses(code.overall), _row_addresses(self._overall)])
 
     def run(self, columns: Sequence[Floats], tables: Sequence[Floats], cells: Ints) -> KernelResult:
         """Add each row into one cell of every table. `cells` has a row for each table, and a column for each row."""
@@ -94,7 +96,6 @@ class Kernel:
             np.column_stack([np.array([column.ctypes.data for column in columns], np.int64), self._input_registers]),
             self._steps,
             np.column_stack([self._output_registers, _row_addresses(self._outputs)]),
-            self._summed,
             self._registers.ctypes.data,
             8 * self._layout.tail_start,
             8 * self._layout.width,
@@ -152,7 +153,6 @@ def _run(
     inputs: Any,  # per column: its address, and its register's
     instructions: Any,  # opcode, then the addresses of the result and three operands
     outputs: Any,  # per term that is wanted row by row: its register's address, and its array's
-    overall: Any,  # per term that is only summed over all rows: its register's address, and its partial sums'
     registers: int,  # the address of the first; they start with those that make up a cell
     sum_bytes: int,
     cell_bytes: int,
@@ -167,15 +167,15 @@ def _run(
             _copy(inputs[k, 1], inputs[k, 0] + 8 * start, size)
         for k in range(len(instructions)):
             step = instructions[k]
-            vectors.execute(step[0], step[1], step[2], step[3], step[4])
-        for k in range(len(outputs)):
-            _copy(outputs[k, 1] + 8 * start, outputs[k, 0], size)
-        for k in range(len(overall)):
-            if size == TILE:
-                vectors.add_register(overall[k, 1], overall[k, 0])
+            if step[0] != SUM_OVERALL:
+                vectors.execute(step[0], step[1], step[2], step[3], step[4])
+            elif size == TILE:
+                vectors.add_register(step[1], step[2])
             else:
                 for i in range(size):
-                    floats(overall[k, 1])[0] += floats(overall[k, 0])[i]
+                    floats(step[1])[0] += floats(step[2])[i]
+        for k in range(len(outputs)):
+            _copy(outputs[k, 1] + 8 * start, outputs[k, 0], size)
         for first in range(0, size, LANES):
             for offset in range(0, cell_bytes, _VECTOR_BYTES):
                 vectors.transpose(scratch + offset, cell_bytes, registers + offset * TILE + 8 * first)

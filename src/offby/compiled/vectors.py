@@ -61,6 +61,7 @@ _EMITTERS: dict[Any, Callable[..., Any]] = {
     np.where: lambda b, x, y, z: b.select(_true(b, x), y, z),
 }
 OPCODES = {op: code for code, op in enumerate(_EMITTERS)}  # NumPy itself computes whatever is not among them
+SUM_OVERALL = len(OPCODES)  # its "result" is the number of an overall sum, to which it adds its operand's rows
 
 
 def _integer(value: int, bits: int = 64) -> Any:

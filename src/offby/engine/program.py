@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import count
 
 import numpy as np
 
 from offby.aggregates.plan import AggregationPlan
 from offby.compiled.kernel import CellLayout, Instructions, Kernel
-from offby.compiled.vectors import MAXIMA, OPCODES, SHIFT, WEIGHT
+from offby.compiled.vectors import MAXIMA, OPCODES, SHIFT, SUM_OVERALL, WEIGHT
 from offby.metrics.expression import Floats, Ints, Node
 from offby.reading.batch import Batch
 
@@ -32,47 +33,69 @@ def program_for(plan: AggregationPlan, outputs: Sequence[Node]) -> "Program":
     return _program(Terms(tuple(plan.sliced_sums), overall, tuple(plan.maxima), distinct_outputs, plan.weight, actual))
 
 
+@dataclass(frozen=True)
+class _Step:
+    opcode: int
+    result: Node | int  # a term, or else a part of the cell's tail or the number of an overall sum
+    operands: tuple[Node, ...]
+
+
 class Program:
-    """Every distinct term gets a register. Those that make up a cell come first, in its order."""
+    """The registers that make up a cell come first, in its order. Others are reused, so as to stay in the cache."""
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.layout = CellLayout(len(terms.sums), len(terms.maxima), has_tail=terms.actual is not None)
-        self.registers: dict[Node, int] = {}
-        self.inputs: list[Node] = []  # columns, and whatever the kernel has no instruction for
-        self._in_cell = {term: register for register, term in enumerate(terms.sums)}
-        self._steps: list[list[int]] = []
-        self._register_count = self.layout.width
-        for term in (*terms.sums, *terms.overall, *terms.outputs):
-            self._register(term)
+        self._leaves: dict[Node, None] = {}  # constants, columns, and whatever the kernel has no instruction for
+        self.computed: set[Node] = set()
+        self._steps: list[_Step] = []
+        for term in (*terms.sums, *terms.outputs):
+            self._compute(term)
+        for number, term in enumerate(terms.overall):
+            self._add(_Step(SUM_OVERALL, number, (term,)))
         if terms.actual is not None:
             for part, term in ((WEIGHT, terms.weight), (SHIFT, terms.actual), *enumerate(terms.maxima, MAXIMA)):
-                source = self._register(term)
-                self._steps.append([OPCODES[np.positive], self.layout.tail_start + part, *[source] * _OPERANDS])
+                self._add(_Step(OPCODES[np.positive], self.layout.tail_start + part, (term,)))
+        self.inputs = [term for term in self._leaves if not term.is_constant]
         self.columns = list(dict.fromkeys(name for term in self.inputs for name in term.columns()))
 
+    @cached_property
     def instructions(self) -> Instructions:
+        registers = {term: register for register, term in enumerate(self.terms.sums)}
+        fresh, free = count(self.layout.width), list[int]()
+        lasting = {**dict.fromkeys(self.terms.sums), **self._leaves, **dict.fromkeys(self.terms.outputs)}
+        registers |= {term: next(fresh) for term in lasting if term not in registers}
+        last_use = {term: step for step in self._steps for term in step.operands if term not in lasting}
+        steps = []
+        for step in self._steps:
+            operands = [registers[term] for term in step.operands]
+            free += [registers[term] for term in dict.fromkeys(step.operands) if last_use.get(term) is step]
+            if isinstance(step.result, Node) and step.result not in registers:
+                registers[step.result] = free.pop() if free else next(fresh)
+            result = registers[step.result] if isinstance(step.result, Node) else step.result
+            steps.append([step.opcode, result, *(operands * _OPERANDS)[:_OPERANDS]])
         return Instructions(
             self.layout,
-            self._register_count,
-            self._steps,
-            constants={register: term.op for term, register in self.registers.items() if term.is_constant},
-            inputs=[self.registers[term] for term in self.inputs],
-            outputs=[self.registers[term] for term in self.terms.outputs],
-            overall=[self.registers[term] for term in self.terms.overall],
+            next(fresh),
+            steps,
+            constants={registers[term]: term.op for term in self._leaves if term.is_constant},
+            inputs=[registers[term] for term in self.inputs],
+            outputs=[registers[term] for term in self.terms.outputs],
+            overall_sums=len(self.terms.overall),
         )
 
-    def _register(self, term: Node) -> int:
-        """The term's register, with the steps that fill it added on first use."""
-        if term not in self.registers:
-            operands = [self._register(arg) for arg in term.args] if term.op in OPCODES else []
-            self.registers[term] = register = self._in_cell.get(term, self._register_count)
-            self._register_count += term not in self._in_cell
-            if operands:
-                self._steps.append([OPCODES[term.op], register, *(operands * _OPERANDS)[:_OPERANDS]])
-            elif not term.is_constant:
-                self.inputs.append(term)
-        return self.registers[term]
+    def _compute(self, term: Node) -> None:
+        if term.op not in OPCODES:
+            self._leaves[term] = None
+        elif term not in self.computed:
+            self.computed.add(term)
+            self._add(_Step(OPCODES[term.op], term, term.args))
+
+    def _add(self, step: _Step) -> None:
+        """After the steps that compute its operands."""
+        for term in step.operands:
+            self._compute(term)
+        self._steps.append(step)
 
 
 _program = lru_cache(maxsize=32)(Program)
@@ -88,7 +111,7 @@ class Machine:
     """Runs a program on one thread's batches."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self._kernel = program, Kernel(program.instructions())
+        self._program, self._kernel = program, Kernel(program.instructions)
 
     def run(self, batch: Batch, tables: Sequence[Floats], cells: Ints) -> Computed:
         """Add each row into one cell of every table."""
