@@ -47,6 +47,11 @@ def with_errors(errors, **columns):
     return pd.DataFrame({"actual": np.zeros(len(errors)), "prediction": errors, **columns})
 
 
+def share_of(trial, runs):
+    """Of the seeds from 0, for each truth that a simulated trial gives."""
+    return np.mean([trial(seed) for seed in range(runs)], axis=0)
+
+
 def write(path, data, **options):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from offby.config.loading import load_config
 from offby.evaluation.slices import SliceNames
 from offby.reading.inputs import locate
 from offby.results.history import History
+from offby.stats.scorer import interval_of
 
 METRICS = ["mae", "rmse", "bias", "r2", "max_error", "wape"]
 
@@ -39,13 +40,15 @@ def assert_halves_give_the_whole(frame, in_first, **settings):
             expected = whole[(whole.model == score.model.name) & (whole.metric == metric.name)]
             assert [names.row(position)["slice_value"] for position in range(len(names))] == list(expected.slice_value)
             estimate = scorer.estimate(score)
-            interval = estimate.interval(0.95, metric.range)
+            interval = interval_of(estimate, score, 0.95)
             found = np.column_stack([estimate.value, interval.low, interval.high, scorer.sums.n])
             np.testing.assert_allclose(found, expected[["value", "ci_low", "ci_high", "n"]], rtol=1e-8, atol=1e-10)
     return scorer
 
 
-@pytest.mark.parametrize("dependence", [{}, {"time": "sched_dep"}], ids=["rows", "time"])
+@pytest.mark.parametrize(
+    "dependence", [{}, {"time": "sched_dep"}, {"time": "sched_dep", "series": "tailnum"}], ids=["rows", "time", "both"]
+)
 @pytest.mark.parametrize("split", ["by time", "at random"])
 def test_two_stored_halves_of_the_flights_merge_into_the_whole(dependence, split):
     flights = pd.read_parquet(DATA / "flights.parquet")

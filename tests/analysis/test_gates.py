@@ -1,10 +1,18 @@
+import re
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from pytest import approx
+from scipy import stats
 
 import offby
-from helpers import cli, row, write, write_config
+import trials
+from helpers import cli, row, share_of, write, write_config
+from offby.config.loading import load_config
 
 NOISE = np.random.default_rng(0).normal(size=(3, 400))
 NOISE = (NOISE - NOISE.mean(axis=1, keepdims=True)) / np.abs(NOISE).mean(axis=1, keepdims=True)
@@ -78,6 +86,8 @@ def test_without_a_model_a_gate_holds_for_all():
     ("gate", "words"),
     [
         ({"metric": "median_ae", "max": 1, "sure": True}, "has no interval"),
+        ({"metric": "median_ae", "max": 1, "clearly": True}, "has no interval"),
+        ({"metric": "mae", "max": 1, "clearly": True, "sure": True}, "not both"),
         ({"metric": "mae"}, "needs either"),
         ({"metric": "maee", "max": 1}, 'Did you mean "mae"'),
         ({"metric": "mae", "max": 1, "model": "neer"}, 'Did you mean "near"'),
@@ -114,3 +124,49 @@ def test_a_previous_value_that_meant_something_else_is_not_compared():
     offby.evaluate(frame, scale="one", **settings).save()
     assert offby.evaluate(frame, scale="one", **settings).gates.limit.notna().all()
     assert offby.evaluate(frame, scale="hundred", **settings).gates.limit.isna().all()
+
+
+def test_clearly_lets_equal_models_pass_over_many_slices_and_still_fails_a_bad_slice():
+    assert share_of(partial(trials.gate_per_slice, False, 1), 10)[0] >= 0.8
+    assert share_of(partial(trials.gate_per_slice, True, 1), 40)[0] <= 0.05
+    assert share_of(partial(trials.gate_per_slice, True, 2.5), 10)[0] >= 0.9
+
+
+def test_clearly_is_a_one_sided_t_test():
+    error = (FRAME.far - FRAME.actual).abs()
+    limit = error.mean() - stats.t.ppf(0.95, 399) * error.sem()
+    beyond, near = (judge(model="far", metric="mae", max=limit * factor, clearly=True) for factor in (0.999, 1.001))
+    assert (beyond.passed, near.passed) == (False, True)
+    assert near.gates.message[0].endswith("but not clearly.")
+
+
+def test_clearly_fails_a_slice_that_is_wrong_by_the_same_amount_and_skips_one_without_an_interval():
+    frame = FRAME.assign(part=FRAME.part.where(FRAME.index > 3, "w"))
+    frame.loc[frame.part.isin(["y", "w"]), "base"] = frame.actual + 50
+    gates = judge(frame, model="base", metric="mae", max=2, per="part", min_rows=1, clearly=True).gates
+    assert list(gates.passed.astype(object).fillna("skipped")) == ["skipped", True, False, True]
+    assert not judge(frame[:4], model="base", metric="mae", max=2, clearly=True).passed
+
+
+def test_clearly_allows_for_the_noise_of_the_previous_run_too():
+    gates = [{"metric": "mae", "against": "previous", "clearly": True}]
+    settings = {"name": "n", "prediction": "base", "gates": gates}
+    offby.evaluate(FRAME, **settings).save()
+
+    def passes(factor):
+        return offby.evaluate(FRAME.assign(base=FRAME.actual + factor * (FRAME.base - FRAME.actual)), **settings).passed
+
+    assert passes(1.08) and not passes(1.15)  # the standard error of one run is about 3.8%
+
+
+@pytest.mark.parametrize("where", [{}, {"part": "x"}])
+def test_too_few_rows_fail_a_gate_without_per(where):
+    result = judge(model="base", metric="mae", max=5, min_rows=1000, where=where)
+    assert not result.passed and "fewer than 1000" in result.gates.message[0]
+    assert judge(model="base", metric="mae", max=5, min_rows=200, where=where).passed
+
+
+def test_init_offers_a_gate_per_slice_that_fails_only_clearly():
+    assert cli("init", write("p.parquet", FRAME), "--prediction", "base").code == 0
+    text = re.sub(r"(?m)^# (gates:|  - )", r"\1", Path("offby.yaml").read_text())
+    assert [gate.clearly for gate in load_config(yaml.safe_load(text)).gates if gate.per] == [True]

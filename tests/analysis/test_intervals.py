@@ -98,7 +98,7 @@ def test_periods_are_fine_enough_to_give_twenty(span, by):
     ("frame", "settings", "why"),
     [
         (with_errors(np.arange(9.0)), {}, "fewer than 10 rows"),
-        (with_errors(np.arange(99.0), c=np.arange(99) % 4), {"cluster": "c"}, "fewer than 5 clusters"),
+        (with_errors(np.arange(99.0), c=np.zeros(99, int)), {"cluster": "c"}, "fewer than 3 clusters"),
         (with_errors(np.full(300_000, 0.1)), {}, "no variance"),
         (with_errors(np.full(999, 0.1), c=np.arange(999) % 40), {"cluster": "c"}, "no variance"),
     ],

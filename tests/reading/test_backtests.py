@@ -36,7 +36,7 @@ def test_a_nixtla_backtest_needs_no_column_settings(ds):
     result = offby.evaluate(frame, slices=["horizon"])
     assert result.record["models"] == ["ETS", "Naive"]
     assert "the models are ETS and Naive" in row(result.checks, check="columns").message
-    assert result.record["intervals"]["method"] == "clusters"
+    assert result.record["intervals"]["method"] == "clusters and time"
     assert value(result, "mae", model="ETS", slice_value="3") == approx((frame.ETS - frame.y)[2::3].abs().mean())
 
 

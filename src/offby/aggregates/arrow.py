@@ -1,8 +1,8 @@
 """Aggregates as one Arrow table, and back.
 
 There is a row for each slice, and one for each of its runs of periods or clusters. `slicing` names the columns that
-are cut, `labels` the slice, and `block` the run's first period or cluster. Each term has a column, which is null in the
-rows that lack it. The schema's metadata says how each slicing cuts its columns.
+are cut, `labels` the slice, `block_by` the column of the periods or clusters, and `block` the run's first. Each term
+has a column, which is null in the rows that lack it. The schema's metadata says how each slicing cuts its columns.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.aggregates.keys import Bins, Blocks, HoldoutSplit, Periods, Slicing, Values
+from offby.aggregates.keys import Bins, Blocks, GroupKey, HoldoutSplit, Periods, Slicing, Values
 from offby.aggregates.sums import ActualMoments, Aggregates, BlockSums, SliceSums
 from offby.metrics.expression import Floats, Ints
 
@@ -23,17 +23,17 @@ _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Values, Bins, Perio
 
 
 def to_arrow(aggregates: Aggregates) -> pa.Table:
-    parts, slicings = [], []
+    parts, slicings, blocks = [], [], {blocks.key: blocks for blocks in aggregates.blocks}
     for slicing, sums in aggregates.slicings.items():
         part = _slice_rows(slicing, sums)
         parts.append(part)
-        if cells := sums.by_block:
-            parts.append(_cell_rows(part, cells, aggregates.blocks))
-        slicings.append(
-            {"keys": slicing, "slices": len(sums), "cells": len(cells.slices) if cells else 0}
-            | {"run_starts": cells.run_starts.tolist() if cells else None}
-        )
-    about = {name: getattr(aggregates, name) for name in ("weight_column", "blocks", "exact_quantiles")}
+        parts += [_cell_rows(part, cells, blocks[key]) for key, cells in sums.by_block.items()]
+        by_block = [
+            {"key": key, "cells": len(cells.slices), "run_starts": cells.run_starts.tolist()}
+            for key, cells in sums.by_block.items()
+        ]
+        slicings.append({"keys": slicing, "slices": len(sums), "by_block": by_block})
+    about = {name: getattr(aggregates, name) for name in ("weight_column", "blocks", "approximate")}
     metadata = json.dumps(about | {"slicings": slicings}, default=_as_json)
     return pa.concat_tables(parts, promote_options="default").replace_schema_metadata({_METADATA: metadata})
 
@@ -43,10 +43,15 @@ def from_arrow(table: pa.Table) -> Aggregates:
     about, slicings, row = json.loads(table.schema.metadata[_METADATA], object_hook=_from_json), {}, 0
     for described in about.pop("slicings"):
         slices = table.slice(row, described["slices"])
-        cells = table.slice(row + len(slices), described["cells"])
-        row += len(slices) + len(cells)
-        slicings[tuple(described["keys"])] = _slice_sums(slices, len(described["keys"]), cells, described["run_starts"])
-    return Aggregates(slicings, **about)
+        row, by_block = row + len(slices), {}
+        for blocks in described["by_block"]:
+            cells = table.slice(row, blocks["cells"])
+            row += len(cells)
+            by_block[blocks["key"]] = BlockSums(
+                np.array(blocks["run_starts"]), _ints(cells, "slice"), _ints(cells, "run"), _unprefixed("sum", cells)
+            )
+        slicings[tuple(described["keys"])] = _slice_sums(slices, len(described["keys"]), by_block)
+    return Aggregates(slicings, about["weight_column"], about["blocks"], tuple(about["approximate"]))
 
 
 def labels_as_lists(sums: SliceSums) -> pa.Array:
@@ -68,26 +73,25 @@ def _slice_rows(slicing: Slicing, sums: SliceSums) -> pa.Table:
     return pa.table(columns)
 
 
-def _cell_rows(slices: pa.Table, cells: BlockSums, blocks: Blocks | None) -> pa.Table:
+def _cell_rows(slices: pa.Table, cells: BlockSums, blocks: Blocks) -> pa.Table:
     first_blocks = cells.run_starts[cells.runs]
-    named = (
-        blocks.label_array.take(first_blocks) if blocks and blocks.labels else pa.array(first_blocks).cast(pa.string())
-    )
+    named = blocks.label_array.take(first_blocks) if blocks.labels else pa.array(first_blocks).cast(pa.string())
     columns = {name: slices[name].take(cells.slices) for name in ("slicing", "labels")}
     positions = {"slice": cells.slices.astype(np.int64), "run": cells.runs.astype(np.int64)}
-    return pa.table(columns | {"block": named} | positions | _prefixed("sum", cells.totals))
+    return pa.table(
+        columns
+        | {"block_by": pa.repeat(blocks.key.column, len(named)), "block": named}
+        | positions
+        | _prefixed("sum", cells.totals)
+    )
 
 
-def _slice_sums(slices: pa.Table, key_count: int, cells: pa.Table, run_starts: list[int] | None) -> SliceSums:
+def _slice_sums(slices: pa.Table, key_count: int, by_block: Mapping[GroupKey, BlockSums]) -> SliceSums:
     quantiles: dict[str, dict[float, Floats]] = {}
     for name, values in _unprefixed("quantile", slices).items():
         level, _, term = name.partition(" ")
         quantiles.setdefault(term, {})[float(level)] = values
-    moments, by_block = _unprefixed("actual", slices), None
-    if run_starts is not None:
-        by_block = BlockSums(
-            np.array(run_starts), _ints(cells, "slice"), _ints(cells, "run"), _unprefixed("sum", cells)
-        )
+    moments = _unprefixed("actual", slices)
     return SliceSums(
         tuple(pc.list_element(slices["labels"], key).combine_chunks() for key in range(key_count)),
         _unprefixed("sum", slices),

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.aggregates.keys import Blocks, Slicing
+from offby.aggregates.keys import Blocks, GroupKey, Slicing
 from offby.aggregates.sums import ActualMoments, Aggregates, BlockSums, SliceSums
 from offby.metrics.expression import Floats, Ints
 
@@ -33,40 +33,41 @@ def merge(first: Aggregates, second: Aggregates) -> Aggregates:
     """Quantiles do not add up, so they are NaN in a slice that has rows in both. Raises if the two are not alike."""
     if _outline(first) != _outline(second):
         raise ValueError("These aggregates differ in their weight, slicings, terms, or kind of period or cluster.")
-    blocks, block_union = _merged_blocks(first.blocks, second.blocks)
+    blocks, block_unions = [], {}
+    for mine, theirs in zip(first.blocks, second.blocks, strict=True):
+        merged, block_unions[mine.key] = _merged_blocks(mine, theirs)
+        blocks.append(merged)
     slicings = {
-        slicing: _merged_slicing(slicing, [sums, second.slicings[slicing]], block_union)
+        slicing: _merged_slicing(slicing, [sums, second.slicings[slicing]], block_unions)
         for slicing, sums in first.slicings.items()
     }
-    return Aggregates(slicings, first.weight_column, blocks, first.exact_quantiles and second.exact_quantiles)
+    return Aggregates(slicings, first.weight_column, blocks, tuple(sorted({*first.approximate, *second.approximate})))
 
 
 def _outline(aggregates: Aggregates) -> object:
-    blocks = aggregates.blocks
     terms = {
         slicing: (
             set(sums.totals),
             set(sums.maxima),
             {term: set(levels) for term, levels in sums.quantiles.items()},
             sums.actuals is None,
-            sums.by_block and set(sums.by_block.totals),
+            {key: set(cells.totals) for key, cells in sums.by_block.items()},
         )
         for slicing, sums in aggregates.slicings.items()
     }
-    hashed_into = blocks.count if blocks and blocks.labels is None else None
-    return aggregates.weight_column, blocks and (blocks.key, blocks.in_time), hashed_into, terms
+    kinds = [(blocks.key, blocks.in_time, blocks.labels is None and blocks.count) for blocks in aggregates.blocks]
+    return aggregates.weight_column, kinds, terms
 
 
-def _merged_blocks(first: Blocks | None, second: Blocks | None) -> tuple[Blocks | None, _Union]:
-    if not (first and second and first.labels and second.labels):
-        count = first.count if first else 0
-        return first, _Union(count, [np.arange(count)] * 2)
+def _merged_blocks(first: Blocks, second: Blocks) -> tuple[Blocks, _Union]:
+    if not (first.labels and second.labels):
+        return first, _Union(first.count, [np.arange(first.count)] * 2)
     blocks = Blocks.of(first.key, first.labels + second.labels, first.in_time)
     positions = [pc.index_in(side.label_array, blocks.label_array).to_numpy() for side in (first, second)]
     return blocks, _Union(blocks.count, positions)
 
 
-def _merged_slicing(slicing: Slicing, sides: Sequence[SliceSums], blocks: _Union) -> SliceSums:
+def _merged_slicing(slicing: Slicing, sides: Sequence[SliceSums], blocks: Mapping[GroupKey, _Union]) -> SliceSums:
     labels, slices = _merged_labels(slicing, sides)
     first, second = sides
     in_both = slices.added([np.ones(len(side)) for side in sides]) > 1
@@ -83,9 +84,9 @@ def _merged_slicing(slicing: Slicing, sides: Sequence[SliceSums], blocks: _Union
         maxima={term: greatest(term) for term in first.maxima},
         quantiles={term: {level: quantile(term, level) for level in found} for term, found in first.quantiles.items()},
         actuals=first.actuals and second.actuals and _merged_moments(slices, [first.actuals, second.actuals]),
-        by_block=first.by_block
-        and second.by_block
-        and _merged_cells(slices, blocks, [first.by_block, second.by_block]),
+        by_block={
+            key: _merged_cells(slices, blocks[key], [side.by_block[key] for side in sides]) for key in first.by_block
+        },
     )
 
 

@@ -24,6 +24,14 @@ def weighted_parts(term: Node, weight: Node, power: int) -> list[tuple[float, No
     ]
 
 
+def is_round(term: Node) -> Node:
+    """1 where the term is a whole number of hundredths, other than zero."""
+    hundredths, shift = Node(np.multiply, term, Node(100.0)), Node(1.5 * 2**52)  # a float this large has no fraction
+    nearest = Node(np.subtract, Node(np.add, hundredths, shift), shift)
+    distance = Node(np.absolute, Node(np.subtract, hundredths, nearest))
+    return Node(np.logical_and, Node(np.less, distance, Node(1e-6)), nearest)
+
+
 @dataclass(frozen=True)
 class SlicingPlan:
     by_block: bool = True  # whether it needs intervals, and so its sums per period or cluster
@@ -41,7 +49,8 @@ class HistogramOf:
 
 @dataclass(frozen=True)
 class RowsToKeep:
-    """The `top` rows by the size of each error, in each direction and in both, and what to keep of them."""
+    """The `top` rows by the size of each of `errors`, or of any other term, in
+    each direction and in both, and what to keep of them."""
 
     top: int
     errors: Sequence[Node]
@@ -56,13 +65,15 @@ class AggregationPlan:
 
     actual: Node
     weight: Node = ONE
-    blocks: Blocks | None = None
+    blocks: Sequence[Blocks] = ()  # one for each way in which rows may depend on each other
     holdout: HoldoutSplit | None = None  # histograms are kept apart for its two halves
     slicings: dict[Slicing, SlicingPlan] = field(default_factory=lambda: {ALL_ROWS: SlicingPlan()})
     sliced_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # the first counts the rows
+    block_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # those of them wanted by block too
     overall_sums: dict[Node, None] = field(default_factory=dict)
     maxima: dict[Node, None] = field(default_factory=dict)
     quantiles: dict[Node, set[float]] = field(default_factory=dict)  # with their levels
+    exact_quantiles: set[Node] = field(default_factory=set)  # the terms that are worth more passes for that
     actual_variance: bool = False
     histograms: dict[HistogramOf, None] = field(default_factory=dict)
     rows_to_keep: RowsToKeep | None = None
@@ -71,6 +82,20 @@ class AggregationPlan:
         """Ask for Σ weightᵖᵒʷᵉʳ × term in every slice or, which costs less, only over all rows."""
         for _, part in weighted_parts(term, self.weight, power):
             (self.sliced_sums if sliced else self.overall_sums)[part] = None
+
+    def sum_by_block(self, term: Node, power: int = 1) -> None:
+        """Ask for it in every slice, and also in each of the slice's periods and clusters."""
+        self.sum(term, power)
+        if self.blocks:
+            self.block_sums |= {part: None for _, part in weighted_parts(term, self.weight, power)}
+
+    def blocks_of(self, slicing: Slicing) -> list[Blocks]:
+        """Those to sum it by. A slicing by the blocks themselves has nothing to gain from that."""
+        return [blocks for blocks in self.blocks if self.slicings[slicing].by_block and blocks.key not in slicing]
+
+    def quantile(self, term: Node, level: float) -> None:
+        self.quantiles.setdefault(term, set()).add(level)
+        self.sum(is_round(term), COUNTED, sliced=False)
 
     def histogram(self, wanted: HistogramOf) -> None:
         self.histograms[wanted] = None

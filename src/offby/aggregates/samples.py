@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,11 @@ import pyarrow as pa
 from offby.aggregates.keys import GroupKey
 from offby.compiled.histograms import weighted_quantiles
 from offby.metrics.expression import Floats, Ints, Node, Truths
+
+
+class Atoms(NamedTuple):
+    values: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class Histogram:
     def quantile(self, level: float) -> float:
         """Of all groups together: NumPy's `averaged_inverted_cdf`, extended to weights."""
         return float(weighted_quantiles(self.values, self.weights, np.zeros_like(self.groups), level, 1)[0])
+
+    def by_value(self) -> "Atoms":
+        """The distinct values, each with its weight in all groups together."""
+        starts = np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))[: len(self.values)]
+        return Atoms(self.values[starts], np.add.reduceat(self.weights, starts))
 
     def take(self, entries: Ints | Truths) -> "Histogram":
         columns = {name: getattr(self, name)[entries] for name in ("values", "weights", "carried", "groups")}

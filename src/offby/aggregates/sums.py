@@ -1,11 +1,11 @@
 """Sums by slicing, slice, period or cluster, and term. Terms go by `Node.name`, and everything else by its label."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from offby.aggregates.keys import Blocks, Slicing
+from offby.aggregates.keys import Blocks, GroupKey, Slicing
 from offby.metrics.expression import ONE, Floats, Ints, Node
 
 ROWS = ONE.name  # the term whose sum counts the rows, whatever their weight
@@ -42,7 +42,7 @@ class SliceSums:
     maxima: Mapping[str, Floats] = field(default_factory=dict)  # -inf in a slice without weight
     quantiles: Mapping[str, Mapping[float, Floats]] = field(default_factory=dict)  # by term and level
     actuals: ActualMoments | None = None
-    by_block: BlockSums | None = None
+    by_block: Mapping[GroupKey, BlockSums] = field(default_factory=dict)  # by the key of the blocks
 
     def __len__(self) -> int:
         return len(self.totals[ROWS])
@@ -54,8 +54,8 @@ class Aggregates:
 
     slicings: Mapping[Slicing, SliceSums]
     weight_column: str | None = None
-    blocks: Blocks | None = None
-    exact_quantiles: bool = True
+    blocks: Sequence[Blocks] = ()
+    approximate: tuple[str, ...] = ()  # the terms whose quantiles may be up to 0.5% off
 
     @property
     def weight(self) -> Node:

@@ -9,7 +9,7 @@ from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import Floats
 from offby.metrics.rows import Model, Term, trace
-from offby.stats.bias import bias_of, plan_bias
+from offby.stats.bias import BY_THE_ACTUAL, bias_of, plan_bias
 from offby.stats.comparisons import holm_in_two_families
 from offby.stats.plan import Plan
 from offby.stats.view import OVERALL
@@ -45,13 +45,15 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 def answer(evidence: Evidence) -> Answer:
     scorer, models = evidence.shown.scorer, evidence.settings.models
-    biases = [bias_of(scorer, model) for model in models]
+    biases = [bias_of(scorer, model, evidence.expectations.spread(scorer, model)) for model in models]
+    by_actual = scorer.sums.cut_by(evidence.settings.actual.op)
+    adjusted = _adjusted([np.where(by_actual, np.nan, bias.p_value) for bias in biases])
 
     def mean_of(size: Term, among: Term, model: Model) -> Floats:
         return scorer.sums.total(trace(size, model)) / scorer.sums.total(trace(among, model))
 
     by_model = {}
-    for model, bias, p_adjusted in zip(models, biases, _adjusted([bias.p_value for bias in biases]), strict=True):
+    for model, bias, p_adjusted in zip(models, biases, adjusted, strict=True):
         interval = bias.mean_error.interval(scorer.level)
         by_model[model.name] = {
             "n": scorer.sums.n,
@@ -65,7 +67,7 @@ def answer(evidence: Evidence) -> Answer:
             "p_adjusted": p_adjusted,
             "direction": _DIRECTIONS[np.where(p_adjusted < scorer.alpha, np.sign(bias.size), 0).astype(int)],
             "estimates": statistic(model.level),
-            "note": bias.mean_error.notes,
+            "note": np.where(by_actual, BY_THE_ACTUAL, bias.mean_error.notes),
         }
     return Answer({"bias": evidence.shown.names.table(by_model)})
 

@@ -1,6 +1,7 @@
 """What was verified of the input, what was left out, and what looks wrong though it can be scored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics import point, quantiles
+from offby.metrics.definition import score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.rows import Model, trace
 from offby.stats.plan import Plan
@@ -32,6 +34,12 @@ CHECKS = schema(
 _FAR_OFF = 20
 # or, unless most actuals are zero, this many times off and on one side in this share of the rows.
 _OFF, _ONE_SIDED = 2.5, 0.9
+_LEAKED = 1e-6  # of the actuals' spread: an error this small is the actual itself, rounded
+
+
+@dataclass(frozen=True)
+class Leaks:
+    models: Sequence[Model]  # they seem to have seen the actuals
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
@@ -39,6 +47,7 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
     for model in settings.models:
         for term in (*_sides(model), _size(model.prediction), _size(model.actual)):
             plan.sum(term, sliced=False)
+        plan.value(score(point.MAE, model))
         if model.quantiles:
             plan.sum(trace(quantiles.is_crossed, model), COUNTED, sliced=False)
 
@@ -50,9 +59,18 @@ def answer(evidence: Evidence) -> Answer:
         message = f"{count(weightless, 'row')} of zero weight, which count in n and in no value."
         checks.append(Check("zero_weight", Severity.INFO, message, settings.config.columns.weight, weightless))
     checks += _lookalikes(sums)
+    leaked = _leaked(evidence)
     for model in settings.models:
-        checks += _suspicions(evidence, model)
-    return Answer({"checks": [check.as_row() for check in checks]})
+        checks += _suspicions(evidence, model, model in leaked)
+    return Answer({"checks": [check.as_row() for check in checks]}, Leaks(leaked))
+
+
+def _leaked(evidence: Evidence) -> list[Model]:
+    actuals = evidence.histogram(evidence.settings.actuals_histogram)
+    spread = np.average(np.abs(actuals.values - actuals.quantile(0.5)), weights=actuals.weights)
+    typical = min(spread, (actuals.quantile(0.95) - actuals.quantile(0.05)) or spread)  # whatever a few outliers do
+    errors = (evidence.overall.overall_value(bound) for bound in evidence.settings.scores(point.MAE))
+    return [model for model, mae in zip(evidence.settings.models, errors, strict=True) if mae <= _LEAKED * typical]
 
 
 def _sides(model: Model) -> list[Node]:
@@ -84,15 +102,16 @@ def _lookalikes(sums: SliceView) -> Iterator[Check]:
             yield Check("similar_values", Severity.WARNING, message, key.column, examples=alike)
 
 
-def _suspicions(evidence: Evidence, model: Model) -> Iterator[Check]:
+def _suspicions(evidence: Evidence, model: Model, leaked: bool) -> Iterator[Check]:
     sums = evidence.overall.sums
     column, rows, weight = model.prediction.op, int(sums.n[OVERALL]), sums.overall(ONE)
     under, over = (sums.overall(side) / weight for side in _sides(model))
     predicted, actual = (sums.overall(_size(term)) / weight for term in (model.prediction, model.actual))
     ratio = max(predicted, actual) / min(predicted, actual) if min(predicted, actual) else 1
     one_sided = ratio > _OFF and max(under, over) > _ONE_SIDED
-    if under + over == 0:
-        message = f"{model.name} equals the actual in every row. Has the outcome leaked into the prediction?"
+    if leaked:
+        nearly = "all but " if under + over else ""
+        message = f"{model.name} {nearly}equals the actual in every row. Has the outcome leaked into the prediction?"
         yield Check("equals_actual", Severity.WARNING, message, column, rows)
     elif ratio > _FAR_OFF or (one_sided and evidence.histogram(evidence.settings.actuals_histogram).quantile(0.5)):
         message = (

@@ -46,12 +46,17 @@ def answer(evidence: Evidence) -> Answer:
 def _compared(evidence: Evidence, metric: Metric) -> dict[Model, Columns]:
     settings, scorer = evidence.settings, evidence.shown.scorer
     baseline = score(metric, settings.baseline)
-    comparisons = [compare(scorer, score(metric, model), baseline) for model in settings.challengers]
+    comparisons = [
+        compare(scorer, score(metric, model), baseline, evidence.expectations.widening(scorer, model, baseline.model))
+        for model in settings.challengers
+    ]
     adjusted = holm_in_two_families(np.array([comparison.cautious_p_value for comparison in comparisons]))
     found = dict[Model, Columns]()
     for model, comparison, p_adjusted in zip(settings.challengers, comparisons, adjusted, strict=True):
+        clear = p_adjusted < scorer.alpha
         if metric is settings.deciding:  # so that this table and the verdict never disagree
-            p_adjusted[OVERALL] = evidence.pairwise.between(model, settings.baseline).p_adjusted
+            test = evidence.pairwise.between(model, settings.baseline)
+            p_adjusted[OVERALL], clear[OVERALL] = test.p_value, test.is_clear(scorer.alpha)
         worse = metric.badness(scorer.value(score(metric, model)).value) > metric.badness(scorer.value(baseline).value)
         interval = comparison.difference.interval(scorer.level)
         found[model] = {
@@ -62,7 +67,7 @@ def _compared(evidence: Evidence, metric: Metric) -> dict[Model, Columns]:
             "p_value": comparison.p_value,
             "p_adjusted": p_adjusted,
             "n": scorer.sums.n,
-            "verdict": _VERDICTS[(p_adjusted < scorer.alpha) * (1 + worse)],
+            "verdict": _VERDICTS[clear * (1 + worse)],
             "note": comparison.difference.notes,
         }
     return found

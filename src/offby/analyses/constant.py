@@ -8,15 +8,14 @@ import numpy as np
 from offby.aggregates.samples import Histogram
 from offby.evaluation.analysis import Analysis, Answer, Fit, FollowUp
 from offby.evaluation.evidence import Evidence
-from offby.evaluation.fitting import across, around_quantile
+from offby.evaluation.fitting import across
 from offby.evaluation.settings import ResolvedSettings, columns_in
 from offby.metrics.definition import Score, Statistic, score
 from offby.metrics.expression import Node
 from offby.metrics.rows import Model
-from offby.stats.comparisons import compare
 from offby.stats.plan import Plan
+from offby.stats.ranking import pair_test, plan_pair
 from offby.stats.scorer import Scorer
-from offby.stats.view import OVERALL
 
 SAME_VALUE = 1e-9  # two values within this share of each other differ by rounding alone
 
@@ -43,7 +42,7 @@ def answer(evidence: Evidence) -> Answer | FollowUp:
     fit = _fit(best, evidence.settings.baseline, evidence.histogram(evidence.settings.actuals_histogram))
 
     def needs_again(plan: Plan) -> None:
-        plan.contrast(fit.scored(fit.chosen), best, tested=True, sliced=False)
+        plan_pair(plan, fit.scored(fit.chosen), best)
 
     return FollowUp(needs_again, partial(_compared, fit, best), [fit])
 
@@ -66,7 +65,7 @@ def _fit(best: Score, baseline: Model, actuals: Histogram) -> Fit:
     if rows_count_equally and metric.rewards is Statistic.MEAN:
         return Fit([mean], scored)
     if rows_count_equally and metric.rewarded_level is not None:
-        return Fit(around_quantile(actuals, metric.rewarded_level), scored)
+        return Fit([actuals.quantile(metric.rewarded_level)], scored)
     return Fit(sorted({mean, *across(actuals)}), scored)
 
 
@@ -74,13 +73,13 @@ def _compared(fit: Fit, best: Score, scorer: Scorer) -> Answer:
     constant, metric = fit.scored(fit.chosen), best.metric
     if not np.isfinite(value := scorer.overall_value(constant)):
         return Answer()
-    p_value = compare(scorer, constant, best).cautious_p_value[OVERALL]
+    test = pair_test(scorer, constant, best)
     found = Constant(
         fit.chosen,
         float(value),
         beaten=bool(metric.badness(value) - metric.badness(scorer.overall_value(best)) > SAME_VALUE * abs(value)),
         per_level=len(constant.model.quantiles) > 1,
-        clearly=None if np.isnan(p_value) else bool(p_value < scorer.alpha),
+        clearly=None if np.isnan(test.p_value) else test.is_clear(scorer.alpha),
     )
     return Answer(for_verdict=found)
 

@@ -6,6 +6,7 @@ from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import Columns
 from offby.metrics.definition import Score, score
 from offby.stats.plan import Plan
+from offby.stats.scorer import interval_of
 from offby.tables import INTERVAL, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, optional, required, schema
 
 METRICS = schema(
@@ -24,7 +25,7 @@ def answer(evidence: Evidence) -> Answer:
 
     def columns(bound: Score) -> Columns:
         found = scorer.estimate(bound)
-        interval = found.interval(scorer.level, bound.metric.range)
+        interval = interval_of(found, bound, scorer.level)
         return {
             "value": found.value,
             "ci_low": interval.low,

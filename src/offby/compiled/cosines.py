@@ -1,6 +1,6 @@
-"""The equal-weighted cosine estimator's inner loop."""
+"""The sums behind the equal-weighted cosine estimator, for many short series at once."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,29 +10,38 @@ from offby.compiled.jit import compiled, read_only, require_indexes, require_row
 Floats = NDArray[np.float64]
 
 
-def energy_in_cosines(influence: Floats, starts: NDArray[Any], df: Floats) -> Floats:
-    """Per slice, the squared projections of the influences on the `df` slowest cosines.
+class Energies(NamedTuple):
+    """Per series, around its mean."""
 
-    All the cosines together give the plain sum of squares around the mean, and so the plain jackknife.
-    Slice s has the influences from `starts[s]` to `starts[s + 1]`.
-    """
-    require_rows(len(df) + 1, starts)
-    require_indexes(starts, len(influence) + 1, "the starts of slices")
-    return _energy(read_only(influence), read_only(starts), read_only(df))
+    total: Floats  # the sum of squares
+    slow: Floats  # the part of it that lies in the slowest cosines
+    slowest: Floats  # and in the slowest alone
+    lagged: Floats  # the sum of the products of neighbours
+
+
+def energies(values: Floats, starts: NDArray[Any], cosines: Floats) -> Energies:
+    """Series s has the values from `starts[s]` to `starts[s + 1]`, and `cosines[s]` cosines count as slow."""
+    require_rows(len(cosines) + 1, starts)
+    require_indexes(starts, len(values) + 1, "the starts of series")
+    return Energies(*_energies(read_only(values), read_only(starts), read_only(cosines)))
 
 
 @compiled
-def _energy(influence: Any, starts: Any, df: Any) -> Any:
-    energy = np.zeros(len(df))
+def _energies(values: Any, starts: Any, counts: Any) -> Any:
+    found = np.zeros((4, len(counts)))
     cosines, known = np.empty((0, 0)), -1
-    for s in range(len(df)):
-        u, terms = influence[starts[s] : starts[s + 1]], int(df[s])
+    for s in range(len(counts)):
+        u, terms = values[starts[s] : starts[s + 1]], int(counts[s])
         if terms == 0:
             continue
+        mean, before, total, lagged = u.mean(), 0.0, 0.0, 0.0
+        for value in u:
+            total += (value - mean) ** 2
+            lagged += (value - mean) * before
+            before = value - mean
+        found[0, s], found[3, s] = total, lagged
         if terms == len(u) - 1:
-            mean = u.mean()
-            for value in u:
-                energy[s] += (value - mean) ** 2
+            found[1, s] = total
             continue
         if known != len(u) or cosines.shape[1] != terms:
             cosines, known = np.empty((len(u), terms)), len(u)
@@ -47,5 +56,6 @@ def _energy(influence: Any, starts: Any, df: Any) -> Any:
             for j in range(terms):
                 projections[j] += u[t] * cosines[t, j]
         for value in projections:
-            energy[s] += value**2 * 2 / len(u)
-    return energy
+            found[1, s] += value**2 * 2 / len(u)
+        found[2, s] = projections[0] ** 2 * 2 / len(u)
+    return found

@@ -19,12 +19,13 @@ Floats = NDArray[np.float64]
 Ints = NDArray[Any]
 
 _DROPPED_BITS, _PAGE_BITS, _BUCKET_BITS = 45, 15, 4  # a float's 64: those ignored, its page, its bucket in the page
+BUCKET_WIDTH = 1 / 128  # of its values, at most
 _PAGE = 1 << _BUCKET_BITS
 _CACHED_GROUPS, _CACHED_PAGES = 4096, 256
 _RUN = 256
 _NONE = read_only(np.zeros(0))
 _DENORMAL = 1e-309  # the middle of zero's bucket is below this
-_TIE = 1e-10  # of the total weight: closer than this, a running sum has met a level exactly
+TIE = 1e-10  # of the total weight: closer than this, a running sum has met a level exactly
 
 
 @dataclass(frozen=True)
@@ -192,9 +193,9 @@ def _quantiles(values: Any, weights: Any, groups: Any, level: float, count: int)
         g = groups[i]
         passed[g] += weights[i]
         # Where the weight passed meets the level exactly, the quantile lies between this value and the next.
-        if np.isnan(low[g]) and passed[g] >= (level - _TIE) * totals[g]:
+        if np.isnan(low[g]) and passed[g] >= (level - TIE) * totals[g]:
             low[g] = values[i]
-        if np.isnan(high[g]) and passed[g] > min(level + _TIE, 1 - _TIE) * totals[g]:
+        if np.isnan(high[g]) and passed[g] > min(level + TIE, 1 - TIE) * totals[g]:
             high[g] = values[i]
     for g in range(count):
         if low[g] != high[g]:

@@ -3,7 +3,8 @@
 The terms arrive as a list of instructions, so the loop is compiled once for all settings and metrics. It works on
 raw addresses, which only `Kernel` takes, from arrays whose types and bounds it has checked.
 
-A cell is a row of float64: its sums, padded to whole vectors, and then the tail that `vectors.py` describes.
+A cell is a row of float64: its sums, padded to whole vectors, and then the tail that `vectors.py` describes. A table
+with narrower cells gets only the first sums.
 """
 
 import math
@@ -88,7 +89,8 @@ class Kernel:
         for column, _ in zip(columns, self._input_registers, strict=True):
             _require_floats(column, (rows,))
         for table, numbers in zip(tables, cells, strict=True):
-            _require_cells(table, self._layout, numbers)
+            narrower = CellLayout(min(table.shape[-1], self._layout.tail_start))
+            _require_cells(table, self._layout if table.shape[-1] == self._layout.width else narrower, numbers)
         if self._outputs.shape[1] < rows:
             self._outputs = np.empty((len(self._outputs), rows + TILE + LANES))  # off a power of two, for the cache
         self._overall[:] = 0
@@ -100,7 +102,7 @@ class Kernel:
             8 * self._layout.tail_start,
             8 * self._layout.width,
             self._scratch.ctypes.data,
-            np.array([table.ctypes.data for table in tables], np.int64),
+            np.array([(table.ctypes.data, 8 * table.shape[1]) for table in tables], np.int64).reshape(-1, 2),
             cells,
         )
         with np.errstate(all="ignore"):
@@ -157,7 +159,7 @@ def _run(
     sum_bytes: int,
     cell_bytes: int,
     scratch: int,  # the address of room for LANES cells
-    tables: Any,  # per grouping, the address of its first cell
+    tables: Any,  # per grouping, the address of its first cell and the bytes of each
     cells: Any,  # per grouping and row, the row's cell
 ) -> None:
     rows = cells.shape[1]
@@ -182,11 +184,9 @@ def _run(
             for i in range(start + first, start + min(first + LANES, size)):
                 row, ahead = scratch + (i - start - first) * cell_bytes, np.uint64(min(i + _AHEAD, rows - 1))
                 for g in range(len(tables)):
-                    cell, coming = (
-                        tables[g] + cells[g, np.uint64(i)] * cell_bytes,
-                        tables[g] + cells[g, ahead] * cell_bytes,
-                    )
-                    _add_row(cell, row, coming, sum_bytes, cell_bytes)
+                    table, width = tables[g, 0], tables[g, 1]
+                    cell, coming = table + cells[g, np.uint64(i)] * width, table + cells[g, ahead] * width
+                    _add_row(cell, row, coming, min(sum_bytes, width), width)
 
 
 @hot

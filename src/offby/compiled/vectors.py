@@ -34,6 +34,11 @@ def _comparison(sign: str) -> Callable[..., Any]:
     )
 
 
+def _square_root(b: Any, x: Any) -> Any:
+    kind = ir.FunctionType(x.type, [x.type])
+    return b.call(cgutils.get_or_insert_function(b.module, kind, f"llvm.sqrt.v{LANES}f64"), [x])
+
+
 def _extreme(sign: str) -> Callable[..., Any]:
     """NumPy's maximum or minimum, which is NaN if either side is."""
     return lambda b, x, y, z=None: b.select(b.or_(b.fcmp_ordered(sign, x, y), b.fcmp_unordered("uno", x, x)), x, y)
@@ -47,6 +52,7 @@ _EMITTERS: dict[Any, Callable[..., Any]] = {
     np.divide: lambda b, x, y, z: b.fdiv(x, y),
     np.negative: lambda b, x, y, z: b.fneg(x),
     np.absolute: lambda b, x, y, z: b.select(b.fcmp_ordered("<=", x, _ZEROS), b.fsub(_ZEROS, x), x),
+    np.sqrt: lambda b, x, y, z: _square_root(b, x),
     np.maximum: _extreme(">"),
     np.minimum: _extreme("<"),
     np.less: _comparison("<"),

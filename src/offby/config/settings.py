@@ -201,6 +201,7 @@ class Gate(Section):
     against: Literal["baseline", "previous"] | None = None
     max_worse: Bound | None = Field(None, gt=-1)
     sure: bool = False
+    clearly: bool = False
     per: Slicing | None = None
     where: dict[str, Text] = {}
     min_rows: int | None = Field(None, ge=0)
@@ -213,6 +214,8 @@ class Gate(Section):
             raise ValueError("`max_worse` needs `against: baseline` or `against: previous`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`")
+        if self.sure and self.clearly:
+            raise ValueError("give `sure` or `clearly`, not both")
         if self.per and self.where:
             raise ValueError("give `per` or `where`, not both")
         return self
@@ -294,7 +297,7 @@ class Config(Section):
     columns: Columns = Field(default_factory=Columns)
     slices: Several[Slicing] = Field([], max_length=MAX_SLICINGS)
     discover: Several[AnySliceSpec] = Field([], max_length=20)
-    min_rows: int = Field(30, ge=0)
+    min_rows: int | None = Field(None, ge=0)
     metrics: Annotated[Several[Code], Field(min_length=1, max_length=200)] | None = None
     estimates: dict[str, Annotated[Level | None, BeforeValidator(_level)]] = {}
     cost: CostSettings | None = None

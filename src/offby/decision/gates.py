@@ -1,7 +1,7 @@
 """Whether a run keeps the bounds that the settings give it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
@@ -14,13 +14,16 @@ import pyarrow.compute as pc
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedGate, ResolvedSettings
 from offby.metrics.definition import Best, score
-from offby.metrics.expression import Floats
+from offby.metrics.expression import ONE, Floats
 from offby.metrics.rows import Model
-from offby.stats.inference import Interval
+from offby.stats.inference import Estimate, Interval, holm, special
 from offby.stats.plan import Plan
+from offby.stats.ranking import p_of_ratio
+from offby.stats.scorer import interval_of
 from offby.stats.view import OVERALL
 from offby.tables import Row
 
+_SURE_SKEW = 2  # times the usual allowance for a long tail, so that `sure` errs on the safe side
 _ON_THE_LIMIT = 1e-12  # of the value's size: a margin below this is rounding, and passes
 
 
@@ -28,17 +31,22 @@ class Outcome(Enum):
     WITHIN = auto()
     BEYOND = auto()
     NOT_SURE = auto()  # within the limit, but `sure` asks for the whole interval to be
+    NOT_CLEARLY = auto()  # beyond the limit, but `clearly` asks for more than chance could give
+    UNTESTABLE = auto()  # the same in a slice without an interval
     UNDEFINED = auto()
     BASELINE_UNDEFINED = auto()
     NOTHING_EARLIER = auto()  # no earlier run has passed, or it lacks this value
-    TOO_SMALL = auto()
+    TOO_SMALL = auto()  # one slice of many
+    TOO_FEW_ROWS = auto()  # the only one
     NO_SUCH_SLICE = auto()
     NO_SLICE_LARGE_ENOUGH = auto()
 
     @property
     def passed(self) -> bool | None:
         """None for a slice that is skipped."""
-        return None if self is Outcome.TOO_SMALL else self in (Outcome.WITHIN, Outcome.NOTHING_EARLIER)
+        if self in (Outcome.TOO_SMALL, Outcome.UNTESTABLE):
+            return None
+        return self in (Outcome.WITHIN, Outcome.NOT_CLEARLY, Outcome.NOTHING_EARLIER)
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,7 @@ class _Bound:
     limit: Floats
     margin: Floats
     margin_interval: Interval
+    sides: Sequence[Estimate]  # of the margin against each limit
     either_way: bool = False
     reference: Floats | None = None
     earlier_run: str | None = None
@@ -84,10 +93,14 @@ class _Bound:
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
     for gate in settings.gates:
+        for model in [*gate.models, *[settings.baseline] * (gate.settings.against == "baseline")]:
+            plan.exact_value(score(gate.metric, model))
         for model in gate.models:
-            plan.estimate(score(gate.metric, model))
+            plan.estimate(score(gate.metric, model), tested=gate.settings.clearly)
             if gate.settings.against == "baseline":
-                plan.contrast(score(gate.metric, model), score(gate.metric, settings.baseline))
+                plan.contrast(
+                    score(gate.metric, model), score(gate.metric, settings.baseline), tested=gate.settings.clearly
+                )
 
 
 def judge(evidence: Evidence, previous: Previous) -> list[GateCheck]:
@@ -102,6 +115,7 @@ def judge(evidence: Evidence, previous: Previous) -> list[GateCheck]:
 class _Judge:
     def __init__(self, evidence: Evidence, number: int, gate: ResolvedGate, model: Model) -> None:
         self._settings, self._scorer, self._names = evidence.settings, evidence.shown.scorer, evidence.shown.names
+        self._evidence = evidence
         self._gate, self._metric, self._score = gate, gate.metric, score(gate.metric, model)
         self._values, self._check = self._scorer.value(self._score), partial(GateCheck, number, gate, model)
         self._slack = gate.settings.max_worse or 0
@@ -113,6 +127,8 @@ class _Judge:
         else:
             bound = self._against_baseline() if settings.against else self._fixed()
         checks = [self._judged(bound, position) for position in positions]
+        if settings.clearly and checks:
+            checks = self._only_clear_failures(bound, checks)
         yield from checks
         if settings.where and not checks:
             yield self._check(Outcome.NO_SUCH_SLICE)
@@ -148,8 +164,8 @@ class _Judge:
 
     def _outcome(self, bound: _Bound, position: int) -> Outcome:
         settings, value, limit = self._gate.settings, self._values.value[position], bound.limit[position]
-        if settings.per and self._scorer.sums.n[position] < self._gate.min_rows:
-            return Outcome.TOO_SMALL
+        if self._scorer.sums.n[position] < self._gate.min_rows:
+            return Outcome.TOO_SMALL if settings.per else Outcome.TOO_FEW_ROWS
         if np.isnan(value):
             return Outcome.UNDEFINED
         if np.isnan(limit):
@@ -158,13 +174,40 @@ class _Judge:
             return Outcome.BEYOND
         return Outcome.NOT_SURE if settings.sure and not bound.margin_interval.high[position] <= 0 else Outcome.WITHIN
 
+    def _only_clear_failures(self, bound: _Bound, checks: list[GateCheck]) -> list[GateCheck]:
+        """By one-sided tests, adjusted over the slices judged. Where none can be tested, the values decide."""
+        p_values = np.fmin.reduce([self._p_beyond(side) for side in bound.sides])
+        if self._gate.settings.against == "baseline" and not self._gate.slicing:
+            baseline = score(self._metric, self._settings.baseline)
+            p_values = np.fmin(p_values, p_of_ratio(self._evidence.overall, self._score, baseline, 1 + self._slack))
+        judged = [check.outcome in (Outcome.WITHIN, Outcome.BEYOND) for check in checks]
+        adjusted = holm(np.where(judged, p_values.take([check.position or 0 for check in checks]), np.nan))
+        if np.isnan(adjusted).all():
+            return checks
+        return [
+            replace(check, outcome=Outcome.UNTESTABLE if np.isnan(p) else Outcome.NOT_CLEARLY)
+            if check.outcome is Outcome.BEYOND and not p < self._scorer.alpha
+            else check
+            for check, p in zip(checks, adjusted, strict=True)
+        ]
+
+    def _p_beyond(self, side: Estimate) -> Floats:
+        """A slice that is wrong by the same amount on every row borrows the variance of all rows, if they have any."""
+        weight = self._scorer.sums.total(ONE)
+        borrowed = np.fmax(side.se[OVERALL] * np.sqrt(weight[OVERALL] / weight), np.finfo(float).eps * abs(side.value))
+        models = [self._score.model, *[self._settings.baseline] * (self._gate.settings.against == "baseline")]
+        widening = np.where(side.flat, 1, self._evidence.expectations.widening(self._scorer, *models))
+        return side.with_se_of_at_least(np.where(side.flat, borrowed, 0)).p_of_excess(widening)
+
     def _between(self, low: Any, high: Any, limit: Any) -> _Bound:
         """For a value that must lie from `low` to `high`. `limit` is the one that a message names."""
-        found = self._scorer.estimate(self._score)
-        ends = found.interval(self._scorer.level, self._metric.range)
+        settings = self._gate.settings
+        found = self._scorer.estimate(self._score, tested=settings.clearly)
+        ends = interval_of(found, self._score, self._scorer.level, _SURE_SKEW if settings.sure else 1)
         margin = np.maximum(low - found.value, found.value - high)
         interval = Interval(np.maximum(low - ends.high, ends.low - high), np.maximum(low - ends.low, ends.high - high))
-        return _Bound(np.broadcast_to(limit, len(margin)), margin, interval)
+        sides = [replace(found, value=found.value - high), replace(found, value=low - found.value, skew=-found.skew)]
+        return _Bound(np.broadcast_to(limit, len(margin)), margin, interval, sides)
 
     def _fixed(self) -> _Bound:
         settings, metric, value = self._gate.settings, self._metric, self._values.value
@@ -183,26 +226,31 @@ class _Judge:
         metric, baseline = self._metric, score(self._metric, self._settings.baseline)
         reference = self._scorer.value(baseline).value
 
-        def margin(times_own: Any, times_baseline: Any, shift: Any = 0.0) -> Floats:
-            contrast = self._scorer.contrast(self._score, baseline, times_own, times_baseline)
-            return np.add(contrast.interval(self._scorer.level), shift)
+        def margin(sign: int, times_baseline: Any, shift: Any = 0.0) -> Estimate:
+            tested = self._gate.settings.clearly
+            found = self._scorer.contrast(self._score, baseline, sign, times_baseline, tested=tested)
+            return replace(found, value=found.value + shift)
 
         if metric.best is Best.ZERO:  # the model must stay inside the limit on both sides
             factor = (1 + self._slack) * np.where(reference < metric.nominal, -1, 1)
-            ends = np.maximum(*(margin(sign, factor, (factor - sign) * metric.nominal) for sign in (1, -1)))
+            sides = [margin(sign, factor, (factor - sign) * metric.nominal) for sign in (1, -1)]
         else:
             sign = 1 if metric.best is Best.LOWEST else -1
-            ends = margin(sign, sign + self._slack * np.sign(reference))
+            sides = [margin(sign, sign + self._slack * np.sign(reference))]
+        ends = np.max([side.interval(self._scorer.level) for side in sides], axis=0)
         allowed = self._allowed(reference)
         limit = -allowed if metric.best is Best.HIGHEST else allowed
         excess = metric.badness(self._values.value) - allowed
-        return _Bound(limit, excess, Interval(*ends), metric.best is Best.ZERO, reference)
+        return _Bound(limit, excess, Interval(*ends), sides, metric.best is Best.ZERO, reference)
 
     def _against_earlier(self, earlier: EarlierRun | None, positions: list[int]) -> _Bound:
-        metric, reference = self._metric, np.full(len(self._names), np.nan)
+        metric, (reference, low, high) = self._metric, np.full((3, len(self._names)), np.nan)
         known = self._earlier_values(earlier.values) if earlier else {}
         for position in positions:
-            reference[position] = np.float64(known.get(_slice_key(self._names.row(position))))
+            row = known.get(_slice_key(self._names.row(position)), {})
+            reference[position], low[position], high[position] = (
+                np.float64(row.get(name)) for name in ("value", "ci_low", "ci_high")
+            )
         allowed = self._allowed(reference)
         if metric.best is Best.ZERO:
             bound = self._between(metric.nominal - allowed, metric.nominal + allowed, allowed)
@@ -210,13 +258,15 @@ class _Judge:
             bound = self._between(-allowed, np.inf, -allowed)
         else:
             bound = self._between(-np.inf, allowed, allowed)
+        earlier_se = np.nan_to_num(high - low) / (2 * special().ndtri((1 + self._scorer.level) / 2))
+        sides = [replace(side, se=np.hypot(side.se, (1 + self._slack) * earlier_se)) for side in bound.sides]
         run_id = earlier.run_id if earlier else None
-        return replace(bound, either_way=metric.best is Best.ZERO, reference=reference, earlier_run=run_id)
+        return replace(bound, sides=sides, either_way=metric.best is Best.ZERO, reference=reference, earlier_run=run_id)
 
-    def _earlier_values(self, table: pa.Table) -> dict[tuple[str, ...], float | None]:
+    def _earlier_values(self, table: pa.Table) -> dict[tuple[str, ...], Row]:
         if len(self._settings.models) > 1 or len(table["model"].unique()) > 1:  # a lone model may change its name
             table = table.filter(pc.equal(table["model"], self._score.model.name))
-        return {_slice_key(row): row["value"] for row in table.to_pylist()}
+        return {_slice_key(row): row for row in table.to_pylist()}
 
 
 def _slice_key(row: Row) -> tuple[str, ...]:

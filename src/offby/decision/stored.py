@@ -40,12 +40,15 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 @np.errstate(all="ignore")  # an undefined value is NaN here, and is judged as that
 def decide(evidence: Evidence, answers: Answers, previous: Previous) -> Decision:
-    checks, found = gates.judge(evidence, previous), verdict.decide(evidence, answers)
+    checks = gates.judge(evidence, previous)
+    found = verdict.decide(evidence, answers, checks)
     sentences = wording.verdict_sentences(found, evidence.settings)
     stored = {
+        "ship": found.shipping.ship.model.name if found.shipping.ship else None,
         "metric": found.metric.name,
         "best": found.best.model.name if found.best else None,
         "tied_with": found.tied_with,
+        "standings": {rival.model.name: rival.standing.value for rival in found.rivals},
         "message": " ".join(sentences),
         "sentences": sentences,
         "constant": found.constant and {"prediction": found.constant.prediction, "value": found.constant.value},

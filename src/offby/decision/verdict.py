@@ -1,68 +1,77 @@
 """Which model is best, how sure that is, and what else the reader should know before shipping it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from offby.analyses.checks import Leaks
 from offby.analyses.constant import Constant
 from offby.analyses.costs import Cheapest, Scenarios
+from offby.analyses.large_errors.effects import SuspectEffects, SuspectRows
 from offby.analyses.offsets import Offset, Offsets
+from offby.decision.gates import GateCheck
+from offby.decision.shipping import Rival, Shipping, Standing, choose, rivals_of
 from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics import point
 from offby.metrics.definition import Metric, Score, score
 from offby.metrics.rows import Model
-from offby.stats.comparisons import Ranked
 from offby.stats.plan import Plan
+from offby.stats.ranking import Ranked
+from offby.stats.scorer import interval_of
 from offby.stats.view import OVERALL
 
 _TIED = 1e-11  # of a value's size: nearer than this, two models share a metric's first place
+_MOVED = 0.05  # of the deciding metric: suspect rows that move it less are left to the tables
+_FAR_BEHIND = 0.5  # of the best value: a constant that cannot be separated from it shows only how weak the test is
 _SAME_LEVEL = 0.01  # a model that aims at the 0.83 quantile suits a cost that rewards the 0.833
 
 
 @dataclass(frozen=True)
-class Rival:
-    """A model that is not the best."""
+class MissedBand:
+    """A band whose coverage is clearly not what it claims."""
 
     model: Model
-    value: float
-    clearly_worse: bool
-    untested_because: str | None  # the note of its difference from the best, where that has no p-value
-
-
-@dataclass(frozen=True)
-class MissedBand:
-    """A band of the best model whose coverage is clearly not what it claims."""
-
     nominal: float
     coverage: float
     too_narrow: bool
 
 
 @dataclass(frozen=True)
+class OffsetAdvice:
+    cheapest: Offset
+    of_best: Offset | None  # where the best model without offsets is another
+
+
+@dataclass(frozen=True)
 class Verdict:
     metric: Metric
-    best: Ranked | None
-    best_interval: tuple[float, float] | None  # where it is the only model with a value
-    rivals: Sequence[Rival]  # the better first
+    shipping: Shipping
+    best: Ranked | None  # by the metric alone
+    interval: tuple[float, float] | None  # of the model to ship, or else of the best
+    rivals: Sequence[Rival]  # of the best, the better first
     unranked: Mapping[str, str]  # the models without a value, each with the reason
+    suspects: SuspectRows | None
     constant: Constant | None
     missed_band: MissedBand | None
     other_picks: Mapping[Metric, Sequence[str]]  # the best models by MAE, RMSE and cost, if none is best by all
     other_aims: Mapping[float | None, Sequence[str]]  # the models that aim at another statistic than is rewarded
-    helpful_offset: Offset | None  # of the best model
+    offset: OffsetAdvice | None
     scenarios: Sequence[Cheapest]
 
     @property
     def tied_with(self) -> list[str]:
-        return [rival.model.name for rival in self.rivals if not rival.clearly_worse]
+        return [rival.model.name for rival in self.rivals if rival.standing is not Standing.WORSE]
 
     @property
     def beats_constant(self) -> bool:
-        """True also where that was not asked, or could not be tested."""
-        return not self.constant or (self.constant.beaten and self.constant.clearly is not False)
+        """True also where that was not asked or could not be tested, and where the constant is far behind."""
+        if not (self.constant and self.best):
+            return True
+        far_behind = abs(self.constant.value - self.best.value) > _FAR_BEHIND * abs(self.best.value)
+        return self.constant.beaten and (self.constant.clearly is not False or far_behind)
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
@@ -74,25 +83,35 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
             plan.value(bound)
 
 
-def decide(evidence: Evidence, answers: Answers) -> Verdict:
+def decide(evidence: Evidence, answers: Answers, checks: Sequence[GateCheck]) -> Verdict:
     settings, ranking = evidence.settings, evidence.ranking
     best, ranked = ranking[0] if ranking else None, {entry.model for entry in ranking}
     unranked = (bound for bound in settings.scores(settings.deciding) if bound.model not in ranked)
-    offsets = {name: offset for found in answers.of_type(Offsets) for name, offset in found.by_model.items()}
-    offset = offsets.get(best.model.name) if best else None
+    leaked = [model for found in answers.of_type(Leaks) for model in found.models]
+    failed = {check.model for check in checks if check.outcome.passed is False}
+    shipping = choose(evidence, {check.model for check in checks}, failed, leaked)
+    chosen = shipping.ship or best
     return Verdict(
         settings.deciding,
+        shipping,
         best,
-        best_interval=_interval(evidence, score(settings.deciding, best.model)) if best and len(ranking) == 1 else None,
-        rivals=[_rival(evidence, ranking[0], other) for other in ranking[1:]],
+        interval=_interval(evidence, score(settings.deciding, chosen.model)) if chosen else None,
+        rivals=rivals_of(evidence, best, ranking) if best else [],
         unranked={bound.model.name: evidence.overall.value(bound).notes[OVERALL] for bound in unranked},
+        suspects=_suspects_that_matter(answers, chosen),
         constant=next(iter(answers.of_type(Constant)), None),
-        missed_band=_missed_band(evidence, best.model) if best else None,
+        missed_band=_missed_band(evidence, chosen.model) if chosen else None,
         other_picks=_other_picks(evidence),
         other_aims=_other_aims(settings),
-        helpful_offset=offset if offset and offset.gain > 0 and not np.isnan(offset.ci_low) else None,
+        offset=_offset_advice(answers, leaked, best),
         scenarios=[cheapest for found in answers.of_type(Scenarios) for cheapest in found.cheapest],
     )
+
+
+def _suspects_that_matter(answers: Answers, chosen: Ranked | None) -> SuspectRows | None:
+    """Those of the chosen model if they move its value, and else those that move another's the most."""
+    found = [rows for effects in answers.of_type(SuspectEffects) for rows in effects.by_model if rows.move > _MOVED]
+    return max(found, key=lambda rows: (bool(chosen and rows.model is chosen.model), rows.move), default=None)
 
 
 def _coverages(settings: ResolvedSettings) -> list[Metric]:
@@ -104,14 +123,21 @@ def _compared_metrics(settings: ResolvedSettings) -> list[Metric]:
 
 
 def _interval(evidence: Evidence, bound: Score) -> tuple[float, float] | None:
-    low, high = evidence.overall.estimate(bound).interval(evidence.settings.level, bound.metric.range)
+    low, high = interval_of(evidence.overall.estimate(bound), bound, evidence.settings.level)
     return (low[OVERALL], high[OVERALL]) if np.isfinite(low[OVERALL]) else None
 
 
-def _rival(evidence: Evidence, best: Ranked, other: Ranked) -> Rival:
-    test = evidence.pairwise.between(best.model, other.model)
-    untested_because = (test.note or "") if np.isnan(test.p_adjusted) else None
-    return Rival(other.model, other.value, test.p_adjusted < evidence.overall.alpha, untested_because)
+def _offset_advice(answers: Answers, leaked: Collection[Model], best: Ranked | None) -> OffsetAdvice | None:
+    """The model that is cheapest after its offset, if that is a clear gain."""
+    names = {model.name for model in leaked}
+    offsets = [offset for found in answers.of_type(Offsets) for offset in found.by_model.values()]
+    usable = [offset for offset in offsets if offset.model not in names and np.isfinite(offset.cost_after)]
+    if not usable:
+        return None
+    cheapest, *others = sorted(usable, key=lambda offset: (offset.cost_after, offset.model))
+    helps = cheapest.ci_low > 0 and cheapest.cost_after < min(offset.cost_before for offset in usable)
+    of_best = next((offset for offset in others if best and offset.model == best.model.name), None)
+    return OffsetAdvice(cheapest, of_best) if helps else None
 
 
 def _missed_band(evidence: Evidence, model: Model) -> MissedBand | None:
@@ -120,7 +146,7 @@ def _missed_band(evidence: Evidence, model: Model) -> MissedBand | None:
             low, high = interval
             if not low <= metric.nominal <= high:
                 coverage = evidence.overall.overall_value(score(metric, model))
-                return MissedBand(metric.nominal, coverage, too_narrow=high < metric.nominal)
+                return MissedBand(model, metric.nominal, coverage, too_narrow=high < metric.nominal)
     return None
 
 

@@ -1,19 +1,25 @@
 """The gates and the verdict in plain words. Nothing is decided here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from offby.analyses.constant import SAME_VALUE
+from offby.analyses.offsets import ALL_ROWS_MEASURED
 from offby.decision.gates import GateCheck, Outcome
-from offby.decision.verdict import Rival, Verdict
+from offby.decision.shipping import Rival, Standing
+from offby.decision.verdict import Verdict
 from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import SliceNames
 from offby.metrics.definition import Best
+from offby.metrics.rows import Model
 from offby.stats.scorer import NO_INTERVAL
 from offby.words import amount, count, listing, metric_title, metric_value, number, percent, statistic
 
 _EXTREMES = {Best.LOWEST: "lowest", Best.HIGHEST: "highest", Best.ZERO: "best"}
+_MOST_FURTHER = 3  # sentences after the opening
+_LARGE_MARGIN = 0.5  # of the larger of value and limit
 _MOST_NAMED = 4  # models in one list; with more rivals than this, their values are left out too
 
 
@@ -34,6 +40,8 @@ def _judgement(check: GateCheck, settings: ResolvedSettings) -> str:
             return f"cannot be judged: no slice has {gate.min_rows} rows"
         case Outcome.TOO_SMALL:
             return f"is skipped: {count(check.rows, 'row')}, fewer than {gate.min_rows}"
+        case Outcome.TOO_FEW_ROWS:
+            return f"cannot be judged: {count(check.rows, 'row')}, fewer than {gate.min_rows}"
         case Outcome.UNDEFINED:
             return f"is undefined: {check.note}"
         case Outcome.BASELINE_UNDEFINED:
@@ -42,7 +50,7 @@ def _judgement(check: GateCheck, settings: ResolvedSettings) -> str:
             return f"{value}, and run {check.earlier_run} has no such value to compare with"
         case Outcome.NOTHING_EARLIER:
             return f"{value}, and no earlier run has passed to compare with"
-    side = "beyond" if check.outcome is Outcome.BEYOND else "within"
+    side = "within" if check.outcome in (Outcome.WITHIN, Outcome.NOT_SURE) else "beyond"
     words = f"{value}, {side} the limit of {shown(check.limit)}{' either way' if check.either_way else ''}"
     if gate.settings.against:
         words += f" from {shown(gate.metric.nominal)}" if gate.metric.nominal else ""
@@ -50,7 +58,14 @@ def _judgement(check: GateCheck, settings: ResolvedSettings) -> str:
         words += f" ({whose} has {shown(check.reference)}{_allowance(gate.settings.max_worse)})"
     if check.outcome is Outcome.NOT_SURE:
         return f"{words}, but {'its interval is not' if check.has_interval else 'there is no interval'}"
-    return f"{words}; the margin is within noise" if check.within_noise else words
+    if check.outcome is Outcome.NOT_CLEARLY:
+        return f"{words}, but not clearly{' for one of many slices' if gate.settings.per else ''}"
+    if check.outcome is Outcome.UNTESTABLE:
+        return f"{words}, but is skipped: there is no interval to say whether clearly"
+    if not check.within_noise or gate.settings.clearly:
+        return words
+    is_large = abs(abs(check.value) - abs(check.limit)) > _LARGE_MARGIN * max(abs(check.value), abs(check.limit))
+    return f"{words}; {'the interval is too wide to be sure' if is_large else 'the margin is within noise'}"
 
 
 def _allowance(max_worse: float | None) -> str:
@@ -60,22 +75,22 @@ def _allowance(max_worse: float | None) -> str:
 
 
 def verdict_sentences(verdict: Verdict, settings: ResolvedSettings) -> list[str]:
-    """The choice first."""
+    """What to ship and why, and then the most useful of what else there is to say."""
     if not verdict.best:
         why = verdict.unranked[settings.baseline.name]
-        return [f"No model can be named: {metric_title(verdict.metric.name)} is undefined ({why})."]
+        return [f"Ship nothing: {metric_title(verdict.metric.name)} is undefined ({why})."]
     words = _VerdictWords(verdict, settings, verdict.best.model.name, verdict.best.value)
-    sentences = (
-        words.choice(),
+    further = (
+        words.suspects(),
         words.unranked(),
         words.constant(),
         words.band(),
+        words.offset(),
         words.other_picks(),
         words.other_aims(),
-        words.offset(),
         words.scenarios(),
     )
-    return list(filter(None, sentences))
+    return [" ".join(filter(None, [words.choice(), words.ruled_out()])), *list(filter(None, further))[:_MOST_FURTHER]]
 
 
 @dataclass(frozen=True)
@@ -88,20 +103,54 @@ class _VerdictWords:
     value: float
 
     def choice(self) -> str:
-        verdict, title = self.verdict, metric_title(self.verdict.metric.name)
-        if not verdict.rivals:
-            ends = " to ".join(map(self._shown, verdict.best_interval or ()))
-            interval = f" ({self.settings.level * 100:g}% interval {ends})" if ends else ""
-            return f"{self.best} has {title} {self._with_unit(self.value)}{interval}."
-        sentence = f"{self.best} has the {_EXTREMES[verdict.metric.best]} {title} ({self._with_unit(self.value)})"
-        tied = [rival for rival in verdict.rivals if not rival.clearly_worse]
-        worse = [rival for rival in verdict.rivals if rival.clearly_worse]
-        if not tied:
-            return f"{sentence} and is clearly better than {self._rivals(worse)}."
-        reasons = [rival.untested_because for rival in tied if rival.untested_because is not None]
-        why = f" ({reasons[0].rpartition(NO_INTERVAL)[2]})" if len(reasons) == len(tied) else ""
-        others = f"; {self._rivals(worse)} {'is' if len(worse) == 1 else 'are'} clearly worse" if worse else ""
-        return f"{sentence}, but {self._rivals(tied)} cannot be separated from it{why}{others}."
+        metric, shipping, title = self.verdict.metric, self.verdict.shipping, metric_title(self.verdict.metric.name)
+        if not (ship := shipping.ship):
+            faults = ["fails a gate"] * bool(shipping.failed) + ["seems to have seen the actuals"] * bool(
+                shipping.leaked
+            )
+            if len(self.settings.models) == 1:
+                return f"Ship nothing: {self.best} {' and '.join(faults)}, with {self._value_and_interval(self.value)}."
+            faults += [f"has no {title}"] * bool(self.verdict.unranked)
+            best = f"{self.best} has the {_EXTREMES[metric.best]} {title} ({self._with_unit(self.value)})"
+            return f"Ship nothing: every model {listing(faults, last='or')}, though {best}."
+        is_kept = ship.model is self.settings.baseline and len(self.settings.models) > 1
+        opening = f"{'Keep' if is_kept else 'Ship'} {ship.model.name}"
+        if not shipping.rivals:
+            alone = "is the only model left, with" if len(self.settings.models) > 1 else "has"
+            return f"{opening}: it {alone} {self._value_and_interval(ship.value)}."
+        if metric.badness(shipping.rivals[0].value) >= metric.badness(ship.value) or ship.model.name == self.best:
+            among = "" if ship.model.name == self.best else " of the models left"
+            reason = f"it has the {_EXTREMES[metric.best]} {title}{among} ({self._with_unit(ship.value)})"
+        elif is_kept:
+            reason = f"no other model is clearly better than its {title} of {self._with_unit(ship.value)}"
+        else:
+            reason = f"it has {title} {self._with_unit(ship.value)}"
+        return f"{opening}: {reason}{self._against(shipping.rivals)}."
+
+    def ruled_out(self) -> str | None:
+        shipping, several = self.verdict.shipping, len(self.settings.models) > 1
+        clauses = []
+        if shipping.judged and (several or shipping.ship):
+            only = "only " if len(shipping.judged) < len(self.settings.models) else ""
+            if 0 < len(shipping.failed) < len(shipping.judged):
+                outcome = f"and {_names(shipping.failed)} failed"
+            else:
+                outcome = f"which {'failed' if shipping.failed else 'passed'}"
+            clauses.append(f"The gates judged {only}{_names(shipping.judged)}, {outcome}")
+        if shipping.leaked and several:
+            clauses.append(
+                f"{_names(shipping.leaked)} seem{'s' * (len(shipping.leaked) == 1)} to have seen the actuals"
+            )
+        return f"{'; '.join(clauses)}." if clauses else None
+
+    def suspects(self) -> str | None:
+        if not (found := self.verdict.suspects):
+            return None
+        title = metric_title(found.metric.name)
+        subject = f"{count(found.rows, 'suspect row')} {'moves' if found.rows == 1 else 'move'}"
+        value, without = (metric_value(value, found.metric.unit) for value in (found.value, found.value_without))
+        effect = f"from {without} to {value}" if math.isfinite(found.value_without) else f"to {value}"
+        return f"{subject} the {title} of {found.model.name} {effect}, so check the largest errors."
 
     def unranked(self) -> str | None:
         reasons = self.verdict.unranked
@@ -118,7 +167,7 @@ class _VerdictWords:
         )
         if constant.beaten:
             who = "No model is" if several else f"{self.best} is not"
-            return f"{who} clearly better than a constant: {always}, comes within noise {figures}."
+            return f"{who} clearly better than a constant: {always}, does nearly as well {figures}."
         if abs(constant.value - self.value) <= SAME_VALUE * abs(self.value):
             return f"{self.best} is no better than a constant: {always}, does as well {figures}."
         does = "costs less than" if self.verdict.metric.name == "cost" else "does better than"
@@ -129,7 +178,7 @@ class _VerdictWords:
         if not (band := self.verdict.missed_band):
             return None
         return (
-            f"The {band.nominal * 100:g}% band of {self.best} is too {'narrow' if band.too_narrow else 'wide'}: "
+            f"The {band.nominal * 100:g}% band of {band.model.name} is too {'narrow' if band.too_narrow else 'wide'}: "
             f"it covers {percent(band.coverage)} of the actuals."
         )
 
@@ -151,15 +200,16 @@ class _VerdictWords:
         return f"{title} rewards the {statistic(metric.rewarded_level)}, but {', and '.join(aims)}." if aims else None
 
     def offset(self) -> str | None:
-        if not (found := self.verdict.helpful_offset):
+        if not (advice := self.verdict.offset):
             return None
+        found, other = advice.cheapest, advice.of_best
         size = amount(abs(found.offset), self.settings.config.unit)
         change = f"adding {size} to" if found.offset > 0 else f"taking {size} off"
-        share = f" ({percent(found.gain / found.cost_before)})" if found.cost_before > 0 else ""
-        noise = ", though that is within noise" if found.ci_low <= 0 else ""
+        rows = "" if found.measured_on == ALL_ROWS_MEASURED else f" on {found.measured_on} that it was not fitted on"
+        cheapest = f", against {number(other.cost_after)} for the present leader with its own offset" if other else ""
         return (
-            f"An offset would help: {change} {self.best} cuts its mean cost by {number(found.gain, 3)}{share} "
-            f"on {found.measured_on} that it was not fitted on{noise}."
+            f"An offset would help: {change} {found.model} cuts its mean cost from {number(found.cost_before)} to "
+            f"{number(found.cost_after)}{rows}{cheapest}."
         )
 
     def scenarios(self) -> str | None:
@@ -168,10 +218,22 @@ class _VerdictWords:
             return f"The cheapest model changes with the scenario: {listing(changed, _MOST_NAMED)}."
         return f"{scenarios[0].model} is the cheapest in every scenario." if len(scenarios) > 1 else None
 
-    def _rivals(self, rivals: Sequence[Rival]) -> str:
-        with_values = len(self.verdict.rivals) <= _MOST_NAMED
-        named = (rival.model.name + (f" ({self._shown(rival.value)})" if with_values else "") for rival in rivals)
-        return listing(named, _MOST_NAMED)
+    def _against(self, rivals: Sequence[Rival]) -> str:
+        """How the model to ship stands against the others, to follow on from a clause about it."""
+        groups: dict[str, list[Rival]] = {}
+        for rival in sorted(rivals, key=lambda rival: rival.standing is not Standing.WORSE):
+            groups.setdefault(_clause(rival), []).append(rival)
+        clauses = []
+        for clause, group in groups.items():
+            with_values = len(rivals) <= _MOST_NAMED and group[0].standing is not Standing.IDENTICAL
+            named = (rival.model.name + (f" ({self._shown(rival.value)})" if with_values else "") for rival in group)
+            clauses.append(clause.format(listing(named, _MOST_NAMED), "is" if len(group) == 1 else "are"))
+        return "".join(f"; {clause}" for clause in clauses)
+
+    def _value_and_interval(self, value: float) -> str:
+        ends = " to ".join(map(self._shown, self.verdict.interval or ()))
+        interval = f" ({self.settings.level * 100:g}% interval {ends})" if ends else ""
+        return f"{metric_title(self.verdict.metric.name)} {self._with_unit(value)}{interval}"
 
     def _shown(self, value: float) -> str:
         return metric_value(value, self.verdict.metric.unit)
@@ -180,3 +242,22 @@ class _VerdictWords:
         config, metric = self.settings.config, self.verdict.metric
         per_row = " per row" if metric.name == "cost" and not config.columns.weight else ""
         return metric_value(value, metric.unit, config.unit) + per_row
+
+
+def _clause(rival: Rival) -> str:
+    """With places for the names of all such rivals, and for their verb."""
+    match rival.standing:
+        case Standing.WORSE:
+            return "{} {} clearly worse" if rival.untested_because is None else "{} {} worse on every row"
+        case Standing.BETTER:
+            return "{} {} better, but not clearly better than the baseline"
+        case Standing.IDENTICAL:
+            return "{} {} identical to it"
+        case Standing.UNTESTED:
+            why = (rival.untested_because or "").rpartition(NO_INTERVAL)[2]
+            return "no test against {} is possible (" + why.replace("{", "{{").replace("}", "}}") + ")"
+    return "{} cannot be separated from it"
+
+
+def _names(models: Sequence[Model]) -> str:
+    return listing((model.name for model in models), _MOST_NAMED)

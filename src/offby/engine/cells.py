@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offby.aggregates.keys import Slicing
+from offby.aggregates.keys import Blocks, Slicing
 from offby.aggregates.plan import SlicingPlan
 from offby.compiled.index import Index
 from offby.compiled.kernel import CellLayout, absorb, aligned_zeros
@@ -27,28 +27,22 @@ class FilledCells:
     cells: Floats
 
 
-class CellTable:
-    """Slices are numbered, as slots, in the order in which they appear. A run is 2**`shift` neighbouring blocks."""
+class SliceIndex:
+    """Numbers the slices of one slicing, as slots, in the order in which they appear."""
 
-    def __init__(self, slicing: Slicing, plan: SlicingPlan, block_count: int, layout: CellLayout) -> None:
-        self.slicing, self.plan, self.layout = slicing, plan, layout
-        self.block_count, self.shift = block_count if plan.by_block else 1, 0
+    def __init__(self, slicing: Slicing, plan: SlicingPlan) -> None:
+        self.slicing, self.plan = slicing, plan
         self._indexes = [Index() for _ in slicing]
-        self.cells = aligned_zeros(self.runs, layout.width)
 
     def __len__(self) -> int:
         return len(self._indexes[-1]) if self._indexes else 1
-
-    @property
-    def runs(self) -> int:
-        return math.ceil(self.block_count / 2**self.shift)
 
     @property
     def columns_in_words(self) -> str:
         return listing(f'"{key.column}"' for key in self.slicing)
 
     def slots(self, codes: Sequence[Ints], rows: int) -> Ints:
-        """The slot of each row, given its code for each key. It makes room, so read `cells` only afterwards."""
+        """The slot of each row, given its code for each key."""
         slots: Ints = np.zeros(rows, np.int32)
         for level, (index, key_codes) in enumerate(zip(self._indexes, codes, strict=True)):
             slots = index.slots(slots.astype(np.int64) << 32 | key_codes if level else key_codes)
@@ -58,11 +52,10 @@ class CellTable:
                 "limit for this many models. Is it an id or a timestamp? Give it `bins` or `by`, or take it out of "
                 "the slices."
             )
-        self._make_room()
         return slots
 
-    def slots_of(self, finer: "CellTable") -> Ints:
-        """The slot here of each slot of a table that has all these keys."""
+    def slots_of(self, finer: "SliceIndex") -> Ints:
+        """The slot here of each slot of a slicing that has all these keys."""
         codes = dict(zip(finer.slicing, finer.codes(), strict=True))
         return self.slots([codes[key] for key in self.slicing], len(finer))
 
@@ -74,22 +67,44 @@ class CellTable:
             codes.append(key_codes)
         return codes[::-1]
 
+
+class CellTable:
+    """A cell for each slot and run of blocks. A run is 2**`shift` neighbouring blocks."""
+
+    def __init__(self, slices: SliceIndex, blocks: Blocks | None, layout: CellLayout) -> None:
+        self.slices, self.blocks, self.layout, self.shift = slices, blocks, layout, 0
+        self.cells = aligned_zeros(self.runs, layout.width)
+
+    @property
+    def block_count(self) -> int:
+        return self.blocks.count if self.blocks else 1
+
+    @property
+    def runs(self) -> int:
+        return math.ceil(self.block_count / 2**self.shift)
+
+    def locate(self, slots: Ints, blocks: Ints, out: Ints) -> None:
+        """Write each row's cell to `out`. It makes room, so read `cells` only afterwards."""
+        self._make_room()
+        cell_numbers(slots, blocks, self.runs, self.shift, out=out)
+
     def absorb(self, filled: FilledCells) -> None:
         numbers = np.empty(len(filled.slots), np.int32)
-        cell_numbers(filled.slots, filled.first_blocks, self.runs, self.shift, out=numbers)
+        self.locate(filled.slots, filled.first_blocks, numbers)
         absorb(self.cells, numbers, filled.cells, self.layout)
 
     def filled(self) -> FilledCells:
         """The cells of every slot."""
-        slots, runs = np.divmod(np.arange(len(self) * self.runs), self.runs)
+        self._make_room()
+        slots, runs = np.divmod(np.arange(len(self.slices) * self.runs), self.runs)
         return FilledCells(slots, runs << self.shift, self.cells[: len(slots)])
 
     def _make_room(self) -> None:
         """The runs depend only on the number of slices, which only grows: so not on the order of the rows."""
-        old_cells, old_runs, old_shift = self.cells, self.runs, self.shift
-        while len(self) * self.runs > CELL_BUDGET and self.runs >= 2 * _FEWEST_RUNS:
+        old_cells, old_runs, old_shift, slices = self.cells, self.runs, self.shift, len(self.slices)
+        while slices * self.runs > CELL_BUDGET and self.runs >= 2 * _FEWEST_RUNS:
             self.shift += 1
-        if self.shift != old_shift or len(self) * self.runs > len(old_cells):
-            self.cells = aligned_zeros(math.ceil(_GROWTH * len(self)) * self.runs, self.layout.width)
-            slots, runs = np.divmod(np.arange(min(len(old_cells), len(self) * old_runs)), old_runs)
+        if self.shift != old_shift or slices * self.runs > len(old_cells):
+            self.cells = aligned_zeros(math.ceil(_GROWTH * slices) * self.runs, self.layout.width)
+            slots, runs = np.divmod(np.arange(min(len(old_cells), slices * old_runs)), old_runs)
             self.absorb(FilledCells(slots, runs << old_shift, old_cells))

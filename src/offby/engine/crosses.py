@@ -37,7 +37,8 @@ class _Shape:
 
 class Cross:
     def __init__(self, shape: _Shape, tables: Sequence[CellTable]) -> None:
-        self._shape, self._tables = shape, tables
+        """The tables have the same blocks."""
+        self._shape, self._tables, self.blocks = shape, tables, tables[0].blocks
         # Rows take turns among copies of a tiny cross: no addition waits for the last, and rounding is less.
         self._copies = max(_FEW_CELLS // shape.cells, 1)
         self.cells = aligned_zeros(self._copies * shape.cells, tables[0].layout.width)
@@ -59,7 +60,8 @@ class Cross:
         _, *codes, blocks = np.unravel_index(used, (self._copies, *self._shape.labels.values(), self._shape.blocks))
         by_key, cells = dict(zip(self._shape.labels, codes, strict=True)), self.cells[used]
         for table in self._tables:
-            table.absorb(FilledCells(table.slots([by_key[key] for key in table.slicing], len(used)), blocks, cells))
+            slots = table.slices.slots([by_key[key] for key in table.slices.slicing], len(used))
+            table.absorb(FilledCells(slots, blocks, cells))
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,13 @@ class Arrangement:
 def arrange(tables: Sequence[CellTable], label_counts: Mapping[GroupKey, int], batch_rows: int) -> Arrangement:
     """From the largest on, each table joins the cross that it enlarges least, or else starts one."""
     room = min(_MOST_CELLS, batch_rows // _ROWS_PER_CELL)
-    own = {table: _Shape({key: label_counts[key] for key in table.slicing}, table.block_count) for table in tables}
+    own = {
+        table: _Shape({key: label_counts[key] for key in table.slices.slicing}, table.block_count) for table in tables
+    }
     shapes, members, direct = list[_Shape](), list[list[CellTable]](), list[CellTable]()
     for table in sorted(tables, key=lambda table: -own[table].cells):
-        grown = {number: shape | own[table] for number, shape in enumerate(shapes)}
+        alike = (number for number, others in enumerate(members) if others[0].blocks is table.blocks)
+        grown = {number: shapes[number] | own[table] for number in alike}
         if fitting := [number for number, shape in grown.items() if shape.cells <= room]:
             chosen = min(fitting, key=lambda number: grown[number].cells - shapes[number].cells)
             shapes[chosen] = grown[chosen]

@@ -28,6 +28,8 @@ class PassResult:
     aggregates: Aggregates
     histogram: Callable[[HistogramOf], Histogram]
     largest_rows: KeptRows | None
+    on_grid: bool  # whether distributions were counted in buckets, and not kept whole
+    crowded: set[Node]
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Job:
     def columns(self) -> list[str]:
         """Those that it reads."""
         plan, keep = self.plan, self.plan.rows_to_keep
-        keys = [*self.keys, plan.holdout if plan.histograms else None, plan.blocks.key if plan.blocks else None]
+        keys = [*self.keys, plan.holdout if plan.histograms else None, *(blocks.key for blocks in plan.blocks)]
         return [
             *self.program.columns,
             *(name for term in [plan.weight, *plan.quantiles, *self.histogram_terms] for name in term.columns()),
@@ -124,12 +126,16 @@ class Accumulator:
         self._slicings.roll_up()
         plan, histograms, wanted = self._job.plan, self._histograms, list(self._job.plan.histograms)
         quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings)
-        sums = slice_sums(self._slicings, self._job.program.terms, self._overall, quantiles, plan.blocks is not None)
+        sums = slice_sums(
+            self._slicings, self._job.program.terms, self._overall, quantiles.by_slicing, len(plan.block_sums)
+        )
 
         @lru_cache(maxsize=_HISTOGRAMS_AT_HAND)
         def histogram(which: HistogramOf) -> Histogram:
             return next(histograms.histograms(wanted.index(which)))
 
         weight = None if plan.weight == ONE else plan.weight.op
-        aggregates = Aggregates(sums, weight, plan.blocks, self._quantiles.exact)
-        return PassResult(aggregates, histogram, self._largest.rows() if self._largest else None)
+        kept = self._largest.rows() if self._largest else None
+        return PassResult(
+            Aggregates(sums, weight, plan.blocks), histogram, kept, not histograms.exact, quantiles.crowded
+        )

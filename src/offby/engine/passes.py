@@ -1,12 +1,14 @@
 """The two kinds of pass: one that validates every row as it sums, and later ones over rows known to be good."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
 from offby.aggregates.plan import AggregationPlan
+from offby.engine.exact import settle
 from offby.engine.job import Accumulator, Job, PassResult
+from offby.engine.refining import exact_terms, recentred, searches
 from offby.engine.runner import M, Runner
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
@@ -69,6 +71,16 @@ class Passes:
 
     def aggregate(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
         """With a `report`, it is the pass that validates. Without one, the rows must be known to be good."""
+        result = self._once(plan, report)
+        if not result.on_grid:
+            return result
+        exact = exact_terms(plan, result)
+        settle(list(searches(plan, result.aggregates, exact)), plan.weight, partial(self.again, "Refining"))
+        approximate = tuple(term.name for term in plan.quantiles if term not in exact)
+        aggregates = replace(result.aggregates, approximate=approximate)
+        return replace(result, aggregates=aggregates, histogram=recentred(plan, result, self._once))
+
+    def _once(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
         job = Job(plan, self.source.rows, self.source.numeric)
         start = partial(Accumulator, job)
         if report is None:

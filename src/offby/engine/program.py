@@ -18,7 +18,7 @@ _OPERANDS = 3  # of every instruction; one that needs fewer repeats them
 
 @dataclass(frozen=True)
 class Terms:
-    sums: tuple[Node, ...]  # in every cell
+    sums: tuple[Node, ...]  # in every slice; those that are also wanted by block come first
     overall: tuple[Node, ...]  # summed only over all rows
     maxima: tuple[Node, ...]
     outputs: tuple[Node, ...]  # wanted row by row
@@ -30,7 +30,8 @@ def program_for(plan: AggregationPlan, outputs: Sequence[Node]) -> "Program":
     overall = tuple(term for term in plan.overall_sums if term not in plan.sliced_sums)
     actual = plan.actual if plan.maxima or plan.actual_variance else None
     distinct_outputs = tuple(dict.fromkeys(outputs))
-    return _program(Terms(tuple(plan.sliced_sums), overall, tuple(plan.maxima), distinct_outputs, plan.weight, actual))
+    sums = tuple(plan.block_sums | plan.sliced_sums)
+    return _program(Terms(sums, overall, tuple(plan.maxima), distinct_outputs, plan.weight, actual))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from offby.aggregates.plan import RowsToKeep
 from offby.evaluation.settings import ResolvedSettings, columns_in
 from offby.metrics.definition import score
 from offby.metrics.expression import Node
-from offby.metrics.rows import trace
+from offby.metrics.rows import Model, trace
 from offby.reading.source import Needs
 from offby.validation.requirements import Requirements
 
@@ -28,7 +30,7 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
         optional=(*scales, *(spec.column for spec in config.slice_specs if spec.bins)),
         times=tuple(dict.fromkeys(filter(None, [columns.time, *by_period]))),
         ids=tuple(columns.id),
-        blocks=tuple(filter(None, [columns.time, settings.cluster.column if settings.cluster else None])),
+        blocks=tuple(filter(None, [columns.time, *(spec.column for spec in settings.clusters)])),
         rules=tuple(config.rules),
         drop=config.missing_predictions == "drop",
     )
@@ -37,7 +39,7 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
 def needs_of(settings: ResolvedSettings, requirements: Requirements) -> Needs:
     config = settings.config
     groups = [*(spec.column for spec in settings.slice_specs if spec.bare), *filter(None, [config.columns.series])]
-    clusters = [settings.cluster.column] if settings.cluster else []
+    clusters = [spec.column for spec in settings.clusters if spec.column not in requirements.ids]
     return Needs(
         numbers=tuple(requirements.numbers),
         groups=tuple(groups),
@@ -54,8 +56,13 @@ def _terms(settings: ResolvedSettings) -> Iterator[Node]:
             yield from (*bound.totals, *bound.maxima, *dict(bound.quantiles), bound.outside)
 
 
+def weighted_loss(settings: ResolvedSettings, model: Model) -> Node:
+    return Node(np.multiply, settings.weight, score(settings.loss, model).mean_terms.loss)
+
+
 def rows_to_keep(settings: ResolvedSettings) -> RowsToKeep:
     """One row more than `large_errors` lists, which marks where the large errors end."""
     requirements, errors = requirements_of(settings), [model.error for model in settings.models]
+    errors += [weighted_loss(settings, model) for model in settings.models if settings.config.columns.weight]
     top = settings.config.large_errors.top + 1
     return RowsToKeep(top, errors, requirements.ids, requirements.numbers, settings.context)

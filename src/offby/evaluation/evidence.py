@@ -10,13 +10,14 @@ from offby.aggregates.keys import ALL_ROWS, GroupKey, HoldoutSplit, Slicing
 from offby.aggregates.plan import COUNTED, HistogramOf
 from offby.aggregates.samples import Histogram, KeptRows
 from offby.aggregates.sums import Aggregates
+from offby.evaluation.expectations import Expectations
 from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import SliceNames
 from offby.metrics import point
 from offby.metrics.definition import Metric
 from offby.metrics.expression import ONE, ZERO, Node
-from offby.stats.comparisons import PairwiseTests, Ranked, ranking
 from offby.stats.plan import Plan
+from offby.stats.ranking import PairwiseTests, Ranked, ranking
 from offby.stats.scorer import Scorer
 from offby.stats.view import SliceView
 from offby.validation.checks import Check
@@ -67,8 +68,13 @@ class Evidence:
         for side in _sides_of_zero(settings):
             plan.sum(side, COUNTED, sliced=False)
         for score in settings.scores(settings.deciding):
-            plan.value(score)
+            plan.exact_value(score)
         PairwiseTests.needs(plan, settings.scores_baseline_last(settings.deciding))
+        Expectations.needs(settings, plan)
+
+    @cached_property
+    def expectations(self) -> Expectations:
+        return Expectations(self.settings, self.histogram)
 
     @cached_property
     def overall(self) -> Scorer:

@@ -43,7 +43,7 @@ class FollowUpPasses:
         return [ALL_ROWS, *([self._halves] if any(fit.on_fitted_half for fit in fits) else [])]
 
     def _search(self, fits: list[Fit], is_last: bool) -> None:
-        plan = self._plan(blocks=None)
+        plan = self._plan(blocks=())
         for fit in fits:
             for candidate in fit.candidates:
                 plan.value(fit.scored(candidate))
@@ -57,7 +57,7 @@ class FollowUpPasses:
             finer = [] if is_last else np.linspace(around[0], around[-1], _CANDIDATES).tolist()
             fit.candidates = sorted({chosen, *finer})
 
-    def _plan(self, blocks: Blocks | None) -> Plan:
+    def _plan(self, blocks: Sequence[Blocks]) -> Plan:
         settings = self._evidence.settings
         plan = Plan(settings.actual, settings.weight, blocks)
         for slicing in self._slicings:

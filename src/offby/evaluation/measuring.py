@@ -6,15 +6,16 @@ from itertools import combinations
 
 from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing, Values
 from offby.aggregates.plan import MAX_SLICES, SlicingPlan
+from offby.config.settings import Config
 from offby.engine.passes import Passes
-from offby.engine.profile.blocks import Window, find_clusters, find_timeline
+from offby.engine.profile.blocks import Timeline, Window, find_clusters, find_timeline
 from offby.engine.profile.slicings import Edges, FittedKeys
 from offby.errors import InputRefused
 from offby.evaluation.evidence import Evidence, Slicings
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics.expression import ONE
+from offby.stats.dependence import FEWEST_BLOCKS
 from offby.stats.plan import Plan
-from offby.stats.scorer import FEWEST_BLOCKS
 from offby.validation.checks import Check
 from offby.validation.validator import ValidationReport
 
@@ -29,23 +30,20 @@ class Design:
     """What the settings left open, fitted to the data."""
 
     slicings: Slicings
-    blocks: Blocks | None
+    blocks: Sequence[Blocks]
     holdout: HoldoutSplit
     window: Window | None
     bin_edges: Edges
 
 
 def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) -> Design:
-    """Clusters come before time as the kind of dependence. `earlier_edges` keep bins the same from run to run."""
+    """`earlier_edges` keep bins the same from run to run."""
     config = settings.config
     specs = [spec for slicing in settings.slicings for spec in slicing]
-    keys = FittedKeys(passes, specs, config.discover, settings.cluster, earlier_edges)
+    keys = FittedKeys(passes, specs, config.discover, settings.clusters, earlier_edges)
     timeline = find_timeline(passes, config.columns.time) if config.columns.time else None
     periods = timeline.periods if timeline and timeline.periods.count > 1 else None
-    clusters = find_clusters(passes, keys.cluster) if keys.cluster else None
-    blocks = clusters or (None if config.intervals.independent else periods)
-    if blocks and blocks.count < FEWEST_BLOCKS and not config.columns.cluster:
-        blocks = periods or blocks  # too few series to cluster by
+    blocks = _blocks(config, [find_clusters(passes, key) for key in keys.clusters], timeline)
     shown = [ALL_ROWS, *(tuple(keys.sliced[spec] for spec in slicing) for slicing in settings.slicings)]
     per_series = any(metric.per_series for metric in settings.metrics)
     slicings = Slicings(
@@ -54,7 +52,8 @@ def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) 
         timeline=(periods.key,) if periods else None,
         series=Values(config.columns.series) if per_series and config.columns.series else None,
     )
-    holdout = HoldoutSplit(settings.actual.op, tuple(settings.prediction_columns[:1]), periods or clusters)
+    first, *others = sorted(settings.prediction_columns)
+    holdout = HoldoutSplit(first, tuple(others), periods or next(iter(blocks), None))
     return Design(slicings, blocks, holdout, timeline.window if timeline else None, keys.edges)
 
 
@@ -85,6 +84,15 @@ def slice_by_series(plan: Plan, slicings: Iterable[Slicing], settings: ResolvedS
     wanted = SlicingPlan(False, quantiles=any(score.quantiles for score in scores), most_slices=_MAX_SERIES_SLICES)
     for slicing in slicings:
         plan.slice_by(slicing, wanted)
+
+
+def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -> list[Blocks]:
+    """The clusters, then the periods. Clusters that cut the time column take the place of its periods."""
+    periods = [timeline.blocks] if timeline and timeline.blocks.count > 1 and not config.intervals.independent else []
+    if config.columns.cluster:
+        return clusters + periods * (config.columns.cluster.column != config.columns.time)
+    # One or two series are no sample of series. The intervals then speak for these alone.
+    return [blocks for blocks in clusters if blocks.count >= FEWEST_BLOCKS] + periods
 
 
 def _plan(settings: ResolvedSettings, design: Design) -> Plan:

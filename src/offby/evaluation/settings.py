@@ -22,6 +22,8 @@ from offby.words import suggestion
 SlicingSpec = tuple[SliceSpec, ...]
 Sides = Mapping[str | None, Mapping[str, str]]  # as `Dataset.sides`
 
+_GATED_SLICE_ROWS = 30  # at least, unless the settings say otherwise
+
 _runs = count()
 
 
@@ -117,11 +119,13 @@ class ResolvedSettings:
         return [*(spec for slicing in self.slicings for spec in slicing), *self.config.discover]
 
     @property
-    def cluster(self) -> SliceSpec | None:
+    def clusters(self) -> list[SliceSpec]:
+        """The `cluster`, else the `series`, else each column of a composite id: rows that share one are related."""
         columns = self.config.columns
-        if columns.cluster or not columns.series or self.config.intervals.independent:
-            return columns.cluster
-        return SliceSpec(column=columns.series)
+        if columns.cluster or self.config.intervals.independent:
+            return [columns.cluster] if columns.cluster else []
+        parts = [name for name in columns.id if name != columns.time] if len(columns.id) > 1 else []
+        return [SliceSpec(column=name) for name in ([columns.series] if columns.series else parts)]
 
     @cached_property
     def context(self) -> list[str]:
@@ -230,9 +234,15 @@ def _gate(
     if not judged:
         raise ConfigError(f"A gate on {metric.name} compares the baseline, {baseline.name}, with itself.")
     for bound in (score(metric, model) for model in judged):
-        if gate.sure and not bound.absent and not (bound.comparable if paired else bound.has_interval):
-            raise ConfigError(f"A gate has `sure: true`, but {metric.name} has no interval. Remove `sure`.")
-    min_rows = config.min_rows if gate.min_rows is None else gate.min_rows
+        if (
+            (gate.sure or gate.clearly)
+            and not bound.absent
+            and not (bound.comparable if paired else bound.has_interval)
+        ):
+            key = "sure" if gate.sure else "clearly"
+            raise ConfigError(f"A gate has `{key}: true`, but {metric.name} has no interval. Remove `{key}`.")
+    per_slice = _GATED_SLICE_ROWS if config.min_rows is None else config.min_rows
+    min_rows = (per_slice if gate.per else 0) if gate.min_rows is None else gate.min_rows
     return ResolvedGate(gate, metric, judged, _gate_slicing(gate, config), min_rows)
 
 

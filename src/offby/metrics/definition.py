@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count, repeat
 from typing import Any, Protocol
 
@@ -97,6 +97,16 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
+class AlteredSums:
+    """A store with other totals, for a score that reads no maximum or quantile."""
+
+    total: Callable[[Node], Floats]
+    actual_variance: Any = None
+    maximum: Any = None
+    quantile: Any = None
+
+
+@dataclass(frozen=True)
 class Sums:
     """What a metric's `value` is given. Everything is weighted, and has one entry per slice."""
 
@@ -161,9 +171,21 @@ class Score:
         return MeanTerms(self.totals[0], self.totals[-1])
 
     @property
+    def of_sums_alone(self) -> bool:
+        return not (self.absent or self.maxima or self.quantiles)
+
+    @cached_property
+    def is_root(self) -> bool:
+        """Whether it is the square root of a mean, as RMSE is."""
+        if not self.of_sums_alone or self.reads_variance or self.metric.per_series:
+            return False
+        once, fourfold = self.value(AlteredSums(lambda term: np.array([1, 4.0 if term == self.totals[0] else 1])))
+        return bool(once > 0 and math.isclose(fourfold, 2 * once))
+
+    @property
     def comparable(self) -> bool:
         """Whether the difference between two models has an interval."""
-        return not self.absent and (self.metric.per_series or not (self.maxima or self.quantiles))
+        return not self.absent and (self.metric.per_series or self.of_sums_alone)
 
     @property
     def has_interval(self) -> bool:

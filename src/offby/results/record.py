@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from offby.aggregates.keys import Blocks
 from offby.config import code
 from offby.config.settings import Config
 from offby.decision.stored import Decision
@@ -21,9 +22,11 @@ from offby.reading.inputs import Input
 from offby.results.history import History
 from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed
+from offby.stats.dependence import Method
 from offby.storage import redact
 from offby.validation.validator import ValidationReport
 from offby.version import __version__
+from offby.words import listing
 
 
 @dataclass(frozen=True)
@@ -121,14 +124,17 @@ def assemble(given: Provenance, evidence: Evidence, answers: Answers, decision: 
 
 def _dependence(design: Design) -> dict[str, Any]:
     """How the intervals were made, and the window that they speak for."""
-    blocks, span = design.blocks, design.window
-    window = {"from": span.first, "to": span.last, "by": span.by} if span else None
-    if not blocks:
-        return {"method": "rows", "description": "treat the rows as independent", "window": window}
+    span, kinds = design.window, listing(map(_blocks_in_words, design.blocks))
+    return {
+        "method": Method.of(design.blocks).value,
+        "description": f"allow for dependence {kinds}" if kinds else "treat the rows as independent",
+        "window": {"from": span.first, "to": span.last, "by": span.by} if span else None,
+    }
+
+
+def _blocks_in_words(blocks: Blocks) -> str:
     column, by = blocks.key.column, getattr(blocks.key, "by", None)
     if blocks.in_time:
-        words = f"allow for dependence over time, between {blocks.named:,} {by or 'step'}s of {column}"
-        return {"method": "time", "description": words, "window": window}
+        return f"over time, between {blocks.named:,} {by or 'step'}s of {column}"
     many = f"{blocks.count:,}" if blocks.labels else f"more than {blocks.count:,}"
-    words = f"allow for dependence within clusters: {many} {by or 'value'}s of {column}"
-    return {"method": "clusters", "description": words, "window": window}
+    return f"within clusters ({many} {by or 'value'}s of {column})"

@@ -1,7 +1,7 @@
 """From a value and its standard error to intervals, p-values and corrections for multiple testing."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from offby.metrics.expression import Floats
+from offby.metrics.expression import Floats, Truths
 
 Notes = NDArray[np.object_]
 
 
 _SMALLEST_P = 1e-300  # a p-value of zero would claim certainty
 _DF_STEPS = 1000  # per factor of e
+_MOST_SKEW = 0.75  # of an estimate: Hall's interval is widest about here, and would narrow again
+_MOST_SKEW_PER_VARIATION = 4
 _NO_SPREAD = 1e-8  # of the squared mean: a variance below this is rounding, and its skewness noise
 
 
@@ -33,6 +35,12 @@ class Estimate:
     df: Floats
     skew: Floats  # of the estimate's own sampling distribution
     notes: Notes
+    flat: Truths  # where it lacks a standard error only because the rows do not vary
+
+    def with_se_of_at_least(self, least: Floats) -> "Estimate":
+        """This also gives one to the slices that are `flat`."""
+        usable = (self.flat & (least > 0)) | ~np.isnan(self.se)
+        return replace(self, se=np.where(usable, np.fmax(self.se, least), np.nan))
 
     def interval(self, level: float, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Interval:
         """A t interval, on the log or logit scale where the value is bounded, so that it stays inside its range."""
@@ -50,21 +58,43 @@ class Estimate:
         ends[:, ~np.isfinite(ends).all(axis=0)] = np.nan
         return Interval(*ends)
 
+    def loss_interval(self, level: float, highest: float, is_root: bool, times_skew: float = 1) -> Interval:
+        """For a mean of losses that are not negative, or its root: `interval`, with the upper end from Hall's.
+
+        A sample that lacks the rare huge loss also understates its own skewness. So the losses' skewness is taken
+        from their coefficient of variation c instead: c², and at most 4c.
+        """
+        low, high = self.interval(level, (0, highest))
+        relative_se = self.se / self.value * (2 if is_root else 1)  # of the mean
+        skew = times_skew * relative_se * np.minimum(relative_se * np.sqrt(self.df + 1), _MOST_SKEW_PER_VARIATION)
+        a = np.minimum(skew, _MOST_SKEW) / 3
+        reach = (1 - np.cbrt(1 - 3 * a * (_critical(self.df, level) + a / 2))) / a
+        upper = self.value * (1 + reach * relative_se / 2) ** (1 if is_root else 2)
+        return Interval(low, np.maximum(high, np.minimum(upper, highest)))
+
     def p_value(self) -> Floats:
         """Two-sided, for a value of zero."""
         return _two_sided(self.value / self.se, self.df)
 
-    def cautious_p_value(self, plain: Floats | None = None) -> Floats:
+    def cautious_p_value(self, plain: Floats | None = None, widening: Floats | None = None) -> Floats:
         """The larger of the plain p-value and that of Hall's skewness-corrected statistic.
 
         Skewed errors make the plain one far too small in the tail, which is where corrected tests decide.
+        `widening` is a factor on the standard error.
         """
         t, a = self.value / self.se, self.skew / 3
-        corrected = t + a * t**2 + a**2 * t**3 / 3 + a / 2
+        wary = t if widening is None else t / widening
+        corrected = wary + a * wary**2 + a**2 * wary**3 / 3 + a / 2
+        corrected = np.where(corrected * np.sign(t) < np.abs(wary), corrected, wary)
         p = np.array(self.p_value() if plain is None else plain)
         weaker = np.flatnonzero(corrected * np.sign(t) < np.abs(t))
         p[weaker] = _two_sided(np.maximum(corrected * np.sign(t), 0)[weaker], self.df[weaker])
         return p
+
+    def p_of_excess(self, widening: Floats | None = None) -> Floats:
+        """`cautious_p_value`, one-sided for a value above zero."""
+        half = self.cautious_p_value(widening=widening) / 2
+        return np.where(self.value > 0, half, 1 - half)
 
 
 def _two_sided(t: Floats, df: Floats) -> Floats:

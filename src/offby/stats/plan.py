@@ -17,8 +17,9 @@ class Plan(AggregationPlan):
     """Each method asks for what the `Scorer`'s method of the same name will read."""
 
     def __post_init__(self) -> None:
-        for power in (COUNTED, 1, 2):
-            self.sum(ONE, power)
+        self.sum_by_block(ONE, COUNTED)
+        self.sum_by_block(ONE)
+        self.sum(ONE, 2)
 
     def value(self, score: Score) -> None:
         for term in score.totals:
@@ -26,8 +27,13 @@ class Plan(AggregationPlan):
         self.sum(score.outside, COUNTED)
         self.maxima |= dict.fromkeys(score.maxima)
         for term, level in score.quantiles:
-            self.quantiles.setdefault(term, set()).add(level)
+            self.quantile(term, level)
         self.actual_variance |= score.reads_variance
+
+    def exact_value(self, score: Score) -> None:
+        """For a value that something is decided by: its quantiles are exact however many rows there are."""
+        self.value(score)
+        self.exact_quantiles |= {term for term, _ in score.quantiles}
 
     def estimate(self, score: Score, *, tested: bool = False) -> None:
         """`tested` is for a p-value, which also needs the skewness of all rows."""
@@ -42,11 +48,13 @@ class Plan(AggregationPlan):
             self._variance(a, b, tested, sliced)
 
     def _variance(self, a: Score, b: Score | None, tested: bool, sliced: bool) -> None:
-        if a.metric.per_series:
+        if a.metric.per_series and not (a.of_sums_alone and len(self.blocks) > 1):
             return
-        for term in () if self.blocks else second_moments(a, b or a):
+        for term in (*a.totals, *(b.totals if b else ())):
+            self.sum_by_block(term)
+        for term in second_moments(a, b or a):
             self.sum(term, 2, sliced=sliced)
-        for term in powers(a, b) if tested else ():
+        for term in powers(a, b) if tested and not a.metric.per_series else ():
             self.sum(term, sliced=False)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,26 +10,17 @@ import numpy as np
 from offby.aggregates.plan import COUNTED
 from offby.metrics.definition import Best, Score
 from offby.metrics.expression import ONE, Floats, Truths
-from offby.stats.inference import Estimate, Notes, skewness
+from offby.stats.dependence import FEWEST_BLOCKS, Dependence, Method
+from offby.stats.inference import Estimate, Interval, Notes, skewness
 from offby.stats.plan import powers
-from offby.stats.variance import AcrossSeries, Combination, Independent, Jackknife, effective_rows
+from offby.stats.variance import AcrossSeries, Combination, Rest, SamplingVariance, effective_rows
 from offby.stats.view import OVERALL, SliceView
 from offby.words import count
 
-# Below these, simulated intervals cover far less than they claim.
-FEWEST_ROWS, FEWEST_BLOCKS = 10, 5
+FEWEST_ROWS = 10  # below this, simulated intervals cover far less than they claim
 _FEWEST_EFFECTIVE_ROWS = 2
 _ROUNDING = 1e-11  # of a value's size: a standard error below this is no variance
 NO_INTERVAL = "no interval: "
-
-
-class Method(StrEnum):
-    """What is taken to be independent."""
-
-    ROWS = "rows"
-    CLUSTERS = "clusters"
-    TIME = "time"
-    SERIES = "series"
 
 
 @dataclass(frozen=True)
@@ -54,44 +44,47 @@ class Scorer:
         return 1 - self.level
 
     @cached_property
-    def variances(self) -> Independent | Jackknife:
-        return Jackknife(self.sums) if self.sums.blocks else Independent(self.sums)
+    def dependence(self) -> Dependence:
+        return Dependence(self.sums)
 
     @cached_property
     def effective_rows(self) -> Floats:
         return effective_rows(self.sums)
 
-    def has_enough(self) -> Truths:
-        """The slices that are large enough for an interval."""
-        return (self.sums.total(ONE, COUNTED) >= FEWEST_ROWS) & (self.variances.units >= FEWEST_BLOCKS)
-
     def method(self, score: Score) -> Method:
-        if score.metric.per_series:
-            return Method.SERIES
-        if not self.sums.blocks:
-            return Method.ROWS
-        return Method.TIME if self.sums.blocks.in_time else Method.CLUSTERS
+        return Method.SERIES if score.metric.per_series else Method.of(self.sums.aggregates.blocks)
 
     def overall_value(self, score: Score) -> float:
         return self.value(score).value[OVERALL]
 
-    def estimate(self, score: Score, *, tested: bool = False) -> Estimate:
-        """The value with its standard error. `tested` prepares it for a p-value."""
+    def estimate(self, score: Score, *, tested: bool | Truths = False) -> Estimate:
+        """The value with its standard error. `tested` gives it, or some slices, the rows' skewness for a p-value."""
         found = self.value(score)
         if not score.has_interval:
-            return Estimate(found.value, self._blank, self._blank, self._blank, found.notes)
-        return self._estimate([(1, score)], found, self._row_skew(score, None) if tested else 0)
+            return self._without_se(found)
+        return self._estimate([(1, score)], found, tested * self.row_skew(score) if np.any(tested) else 0)
 
     def contrast(self, a: Score, b: Score, times_a: Any = 1, times_b: Any = 1, *, tested: bool = False) -> Estimate:
         """times_a × a − times_b × b, paired row by row. A factor is a number, or one for each slice."""
         first, second = self.value(a), self.value(b)
-        value = times_a * first.value - times_b * second.value
-        notes = np.where(np.isnan(second.value), second.notes, first.notes)
+        left, right = times_a * first.value, times_b * second.value
+        found = Values(left - right, np.where(np.isnan(second.value), second.notes, first.notes))
         if not (a.comparable and b.comparable):
-            notes[~np.isnan(value)] = f"{NO_INTERVAL}{a.metric.name} is no function of sums"
-            return Estimate(value, self._blank, self._blank, self._blank, notes)
+            found.notes[~np.isnan(found.value)] = f"{NO_INTERVAL}{a.metric.name} is no function of sums"
+            return self._without_se(found)
+        if a.is_root:
+            # As (left² − right²) ÷ (left + right): a root hides how little one huge error says.
+            middle = np.abs(left + right) / 2
+            times_a, times_b = np.nan_to_num([times_a * np.abs(left) / middle, times_b * np.abs(right) / middle])
+        skew = np.sign(times_a) * self.row_skew(a, b) if tested else 0
+        return self._estimate([(times_a, a), (-times_b, b)], found, skew)
+
+    def against_rest(self, score: Score, rest: Rest, times: Any = 1) -> Estimate:
+        """times × score, less `rest` of the same where there are other rows."""
+        found = self.value(score)
+        value = times * found.value
         return self._estimate(
-            [(times_a, a), (-times_b, b)], Values(value, notes), self._row_skew(a, b) if tested else 0
+            [(times, score)], Values(value - np.nan_to_num(rest.factor * rest.mean(value)), found.notes), 0, rest
         )
 
     @cached_property
@@ -123,39 +116,64 @@ class Scorer:
         if metric.per_series:
             unrated = self._series.without_value(score) * ~np.isnan(value)
             _add_notes(notes, unrated, lambda series: f"{series:,.0f} series without a value left out")
-        if score.quantiles and not sums.aggregates.exact_quantiles:
+        if any(term.name in sums.aggregates.approximate for term, _ in score.quantiles):
             _add_notes(notes, ~np.isnan(value), lambda _: "approximate, within 0.5%")
         undefined(sums.total(ONE) == 0, "the slice has zero weight")
         return Values(value, notes)
 
-    def _row_skew(self, a: Score, b: Score | None) -> float:
+    def row_skew(self, a: Score, b: Score | None = None) -> float:
+        """Over all rows, of a score's leading term or of the difference of two. It needs `tested` in the plan."""
         if a.metric.per_series:
             return 0.0
         skew = skewness(self.sums.overall(ONE), *map(self.sums.overall, powers(a, b)))
         return -skew if a.metric.best is Best.HIGHEST else skew
 
-    def _estimate(self, combination: Combination, found: Values, row_skew: float) -> Estimate:
+    def _without_se(self, found: Values) -> Estimate:
+        return Estimate(found.value, self._blank, self._blank, self._blank, found.notes, np.zeros(len(self.sums), bool))
+
+    def _estimate(self, combination: Combination, found: Values, row_skew: Any, rest: Rest | None = None) -> Estimate:
         [(_, score), *_] = combination
-        method = self.method(score)
-        sampling = (self._series if method is Method.SERIES else self.variances).of(combination)
+        if score.metric.per_series:
+            sampling = self._across_series(combination)
+            too_few = {f"fewer than {FEWEST_BLOCKS} series": self._series.counts(score) < FEWEST_BLOCKS}
+        else:
+            sampling, too_few = self.dependence.of(combination, rest), self.dependence.obstacles
         se = np.sqrt(sampling.variance)
         size = sum(np.abs(factor * self.value(part).value) for factor, part in combination)
         rows = self.sums.total(ONE, COUNTED) - self.sums.total(score.outside, COUNTED)
-        units = "periods" if method is Method.TIME else method.value
         obstacles = {
             f"fewer than {FEWEST_ROWS} rows": rows < FEWEST_ROWS,
             "one row has nearly all the weight": self.effective_rows < _FEWEST_EFFECTIVE_ROWS,
-            f"fewer than {FEWEST_BLOCKS} {units}": (sampling.units < FEWEST_BLOCKS) & (method is not Method.ROWS),
-            "no variance": se <= _ROUNDING * size,
+            **too_few,
             "the variance is not finite": ~np.isfinite(se),
+            "no variance": se <= _ROUNDING * size,
         }
         obstacle = np.select(list(obstacles.values()), range(1, len(obstacles) + 1)) * ~np.isnan(found.value)
         notes = found.notes.copy()
         _add_notes(notes, obstacle, lambda number: NO_INTERVAL + list(obstacles)[int(number) - 1])
         skew = row_skew / np.sqrt(self.effective_rows)
         skew = np.where(np.abs(sampling.skew) > np.abs(skew), sampling.skew, skew)
-        known = (obstacle == 0) & ~np.isnan(found.value)
-        return Estimate(found.value, np.where(known, se, np.nan), np.where(known, sampling.df, np.nan), skew, notes)
+        known, flat = (obstacle == 0) & ~np.isnan(found.value), obstacle == len(obstacles)
+        df = np.where(known | flat, sampling.df, np.nan)
+        return Estimate(found.value, np.where(known, se, np.nan), df, skew, notes, flat)
+
+    def _across_series(self, combination: Combination) -> SamplingVariance:
+        """Series that share good and bad days raise the variance by as much as they do that of the pooled metric."""
+        [(_, score), *_] = combination
+        own = self._series.of(combination)
+        if len(self.sums.aggregates.blocks) < 2 or not score.of_sums_alone:
+            return own
+        pooled, by_cluster = self.dependence.of(combination), self.dependence.jackknives[0].of(combination)
+        factor = np.nan_to_num(pooled.variance / by_cluster.variance, nan=1, posinf=1)
+        return SamplingVariance(own.variance * factor, np.fmin(own.df, pooled.df), own.skew)
+
+
+def interval_of(estimate: Estimate, score: Score, level: float, times_skew: float = 1) -> Interval:
+    """Of a score's own value. That of a loss allows for its long tail."""
+    metric = score.metric
+    if metric.loss and metric.best is Best.LOWEST and metric.range[0] == 0:
+        return estimate.loss_interval(level, metric.range[1], score.is_root, times_skew)
+    return estimate.interval(level, metric.range)
 
 
 def _add_notes(notes: Notes, amounts: Any, words: Callable[[float], str]) -> None:

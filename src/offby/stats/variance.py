@@ -1,8 +1,8 @@
-"""The sampling variance of a metric, or of a combination of two models' metrics, under each kind of dependence."""
+"""The sampling variance of a metric, or of a combination of two models' metrics, for independent rows or series."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from offby.aggregates.plan import COUNTED
 from offby.aggregates.sums import SliceSums
-from offby.compiled.cosines import energy_in_cosines
-from offby.metrics.definition import Score
+from offby.metrics.definition import AlteredSums, Score
 from offby.metrics.expression import ONE, Floats, Ints, Node, apply
 from offby.stats.inference import skewness
 from offby.stats.view import OVERALL, SliceView
@@ -21,31 +20,42 @@ Combination = Sequence[tuple[Any, Score]]  # one or two scores, each times a num
 
 _CANCELLED = 1e-10  # of a variance's largest piece: what is left below this is rounding alone
 _EQUAL_WEIGHTS = 1e-9  # Kish's count is within this share of the rows
+_NO_OTHER_ROWS = 1e-9  # of the total weight
 _STEP = 1e-5  # of a sum's size, for central differences: near the cube root of a float's precision
-# Lazarus, Lewis, Stock and Watson (2018) advise 0.4 T^⅔ cosines for T periods.
-_COSINES_FACTOR, _COSINES_POWER = 0.4, 2 / 3
-_FEWEST_DF = 3  # with fewer, a t interval is too wide to be of use
-_CACHED_INFLUENCES = 20_000_000  # floats
-_PAIRED_SHARE = 0.8  # of the blocks: a slice that has fewer is not compared with the other rows block by block
-_NO_SE = 1e-9  # of a log ratio
 
 
 @dataclass(frozen=True)
 class SamplingVariance:
     variance: Floats
     df: Floats
-    units: Floats  # how many independent things the slice holds: rows, clusters, periods or series
     skew: Floats | float = 0.0
 
 
 @dataclass(frozen=True)
-class _Altered:
-    """The sums with other totals. The actuals' variance is held fixed."""
+class Rest:
+    """Stands for taking, off each slice's value, `factor` times the weighted mean of its slicing's other values."""
 
-    total: Callable[[Node], Floats]
-    actual_variance: Callable[[], Floats]
-    maximum: Any = None
-    quantile: Any = None
+    sums: SliceView
+    weights: Floats
+    factor: Floats | float = 1.0
+
+    @cached_property
+    def other_weights(self) -> Floats:
+        """NaN where there are no other rows."""
+        in_all = self.sums.per_slicing(self.weights)
+        return np.where(in_all - self.weights > _NO_OTHER_ROWS * in_all, in_all - self.weights, np.nan)
+
+    def mean(self, values: Floats) -> Floats:
+        return self._sum_of_others(self.weights * values) / self.other_weights
+
+    def added_to(self, own: SamplingVariance) -> SamplingVariance:
+        """For slices that are independent of each other."""
+        others = np.maximum(self._sum_of_others(self.weights**2 * own.variance), 0) / self.other_weights**2
+        return replace(own, variance=own.variance + self.factor**2 * np.nan_to_num(others))
+
+    def _sum_of_others(self, values: Floats) -> Floats:
+        known = np.where(np.isfinite(values), values, 0)
+        return self.sums.per_slicing(known) - known
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ class Independent:
         pieces = np.array(self._pieces(slope, _products(scores[0], scores[-1])))
         variance = pieces.sum(axis=0)
         variance[(variance <= _CANCELLED * np.abs(pieces).max(axis=0)) & np.isfinite(variance)] = 0
-        return SamplingVariance(variance * self.units / (self.units - 1), self.units - 1, self.units)
+        return SamplingVariance(variance * self.units / (self.units - 1), self.units - 1)
 
     def _pieces(self, slope: dict[Node, Any], products: list[_Product]) -> list[Floats]:
         """Those whose sum is Σ weight² × (Σ slope × term)², less what its mean accounts for."""
@@ -125,70 +135,9 @@ class Independent:
         for term, total in totals.items():
             step = _STEP * np.maximum(np.abs(total), np.sqrt(self._sums.total(apply(np.square, term), 2)))
             moved = totals | {term: total + step * np.array([[1], [-1]])}
-            up, down = score.value(_Altered(moved.__getitem__, self._sums.actual_variance))
+            up, down = score.value(AlteredSums(moved.__getitem__, self._sums.actual_variance))
             gradient[term] = np.where(step > 0, (up - down) / (2 * step), 0)
         return gradient
-
-
-class Jackknife:
-    """Clusters or periods, each left out in turn. Periods may also depend on their neighbours."""
-
-    def __init__(self, sums: SliceView) -> None:
-        self._sums, self._cells, blocks = sums, sums.cells, sums.blocks
-        self.units = np.bincount(self._cells.slices, minlength=len(sums)).astype(np.float64)
-        self._starts = np.append(0, np.cumsum(self.units)).astype(np.int64)
-        self._df = np.maximum(self.units - 1, 0)
-        if blocks and blocks.in_time:
-            periods = np.minimum(self.units * self._cells.run_length, blocks.count)
-            periods = np.minimum(periods, blocks.days or np.inf)  # the hours of one day may well move together
-            cosines = np.floor(_COSINES_FACTOR * periods**_COSINES_POWER)
-            self._df = np.minimum(self._df, np.maximum(cosines, _FEWEST_DF))
-        # A few large blocks among many small ones leave as little to go by as a few blocks.
-        effective_blocks = sums.total(ONE) ** 2 / np.bincount(
-            self._cells.slices, self._cells.total(ONE) ** 2, len(sums)
-        )
-        self._usable_df = np.minimum(self._df, np.maximum(np.round(effective_blocks) - 1, _FEWEST_DF))
-        self._influence = lru_cache(max(2, _CACHED_INFLUENCES // (len(self._cells.slices) + 1)))(self._leave_out)
-
-    def of(self, combination: Combination) -> SamplingVariance:
-        slices = self._cells.slices
-        influence: Any = sum(_per_entry(factor, slices) * self._influence(score) for factor, score in combination)
-        energy = energy_in_cosines(influence, self._starts, self._df)
-        overall = influence[: self._starts[OVERALL + 1]]
-        skew = skewness(np.float64(len(overall)), *(np.sum(overall**power) for power in (1, 2, 3)))
-        variance = energy * (self.units - 1) ** 2 / (self.units * self._df)
-        return SamplingVariance(variance, self._usable_df, self.units, skew / np.sqrt(self.units))
-
-    def t_against_rest(self, loss: Node, counts: Node) -> Floats:
-        """The t statistic of each slice's mean loss against that of the other rows, block by block.
-
-        Pairing on the log scale cancels what a bad day does to every slice. NaN for a slice that misses many blocks.
-        """
-
-        def log_ratio(losses: Floats, weights: Floats) -> Floats:
-            other_losses, other_weights = (sums.sum(axis=0) - sums for sums in (losses, weights))
-            return np.log(losses / weights * other_weights / other_losses)
-
-        t = np.full(len(self._sums), np.nan)
-        for number, span in list(enumerate(self._sums.spans))[OVERALL + 1 :]:
-            losses, weights = (self._sums.by_run(term, number) for term in (loss, counts))
-            losses, weights = losses[:, weights.any(axis=0)], weights[:, weights.any(axis=0)]
-            all_losses, all_weights = losses.sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True)
-            ratio, runs, df = log_ratio(all_losses, all_weights), losses.shape[1], self._df[span]
-            influence = ratio - log_ratio(all_losses - losses, all_weights - weights)
-            energy = energy_in_cosines(influence.ravel(), runs * np.arange(len(df) + 1), df)
-            se = np.sqrt(energy * (runs - 1) ** 2 / (runs * df))
-            t[span] = np.where((self.units[span] >= _PAIRED_SHARE * runs) & (se > _NO_SE), ratio.ravel() / se, np.nan)
-        return t
-
-    def _leave_out(self, score: Score) -> Floats:
-        """Per cell, by how much its slice's value differs from that without the cell."""
-        sums, slices = self._sums, self._cells.slices
-
-        def without(term: Node) -> Floats:
-            return sums.total(term)[slices] - self._cells.total(term)
-
-        return score.value(sums)[slices] - score.value(_Altered(without, lambda: sums.actual_variance()[slices]))
 
 
 class AcrossSeries:
@@ -204,18 +153,22 @@ class AcrossSeries:
         """Over the series that have a value."""
         return self._mean(self._values(score))
 
+    def counts(self, score: Score) -> Floats:
+        """How many series have a value."""
+        return self._sum(np.isfinite(self._values(score)))
+
     def without_value(self, score: Score) -> Floats:
         """How many series have weight but no value."""
         return self._sum(self._weighed & ~np.isfinite(self._values(score)))
 
     def of(self, combination: Combination) -> SamplingVariance:
         parents = self._parents
-        values: Any = sum(_per_entry(factor, parents) * self._values(score) for factor, score in combination)
+        values: Any = sum(per_entry(factor, parents) * self._values(score) for factor, score in combination)
         known = np.isfinite(values)
         series, centred = self._sum(known), np.where(known, values - self._mean(values)[parents], 0)
         skew = skewness(series[OVERALL], *(np.sum(centred[parents == OVERALL] ** power) for power in (1, 2, 3)))
         variance = self._sum(centred**2) / (series * (series - 1))
-        return SamplingVariance(variance, series - 1, series, skew / np.sqrt(series))
+        return SamplingVariance(variance, series - 1, skew / np.sqrt(series))
 
     def _values(self, score: Score) -> Floats:
         return np.where(self._weighed, score.value(self._by_series), np.nan)
@@ -237,5 +190,6 @@ def _parents(by_series: SliceSums) -> Ints:
     return np.cumsum(starts_another)
 
 
-def _per_entry(factor: Any, slices: Ints) -> Any:
+def per_entry(factor: Any, slices: Ints) -> Any:
+    """A number as it is, and one per slice as one for each entry of `slices`."""
     return factor[slices] if np.ndim(factor) else factor

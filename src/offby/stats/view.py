@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from offby.aggregates.keys import ALL_ROWS, Slicing
+from offby.aggregates.keys import ALL_ROWS, Blocks, Slicing
 from offby.aggregates.plan import COUNTED, weighted_parts
-from offby.aggregates.sums import ROWS, Aggregates, BlockSums
-from offby.metrics.expression import ONE, Floats, Ints, Node
+from offby.aggregates.sums import ROWS, Aggregates
+from offby.metrics.expression import ONE, Floats, Ints, Node, Truths
 
 OVERALL = 0  # the position of all rows, in a view that starts with ALL_ROWS
 
@@ -19,13 +19,15 @@ class Cells:
     """The runs of periods or clusters that have weight in a slice, in the order of slices and then of runs."""
 
     slices: Ints  # per cell
+    runs: Ints  # per cell; each slicing's runs have numbers of their own
+    run_slicings: Ints  # per run
     run_length: Floats  # per slice, how many periods or clusters each of its runs stands for
     total: Callable[[Node], Floats]  # Σ weight × term, per cell
 
 
 class SliceView:
     def __init__(self, aggregates: Aggregates, slicings: Sequence[Slicing] = (ALL_ROWS,)) -> None:
-        self.aggregates, self.slicings, self.blocks = aggregates, list(slicings), aggregates.blocks
+        self.aggregates, self.slicings = aggregates, list(slicings)
         self.parts = [aggregates.slicings[slicing] for slicing in slicings]
         self._weight, self._starts = aggregates.weight, np.cumsum([0, *map(len, self.parts)])
         self._sums = lru_cache(maxsize=None)(lambda name: _joined(part.totals[name] for part in self.parts))
@@ -43,9 +45,18 @@ class SliceView:
         number = self.slicings.index(slicing)
         return int(self._starts[number]) + self.parts[number].labels[0].index(label).as_py()
 
-    def slicing_at(self, position: int) -> int:
-        """The number of the slicing that a slice belongs to."""
-        return int(np.searchsorted(self._starts, position, "right")) - 1
+    @cached_property
+    def slicing_numbers(self) -> Ints:
+        """The slicing that each slice belongs to."""
+        return np.repeat(np.arange(len(self.parts)), np.diff(self._starts))
+
+    def per_slicing(self, values: Floats | Truths) -> Floats:
+        """For each slice, the sum of these values over its slicing."""
+        return np.repeat(np.add.reduceat(values, self._starts[:-1], dtype=np.float64), np.diff(self._starts))
+
+    def cut_by(self, column: str) -> Truths:
+        """The slices whose slicing cuts this column."""
+        return np.array([any(key.column == column for key in keys) for keys in self.slicings])[self.slicing_numbers]
 
     @cached_property
     def n(self) -> Ints:
@@ -69,32 +80,26 @@ class SliceView:
     def actual_variance(self) -> Floats:
         return _joined(part.actuals.variance for part in self.parts if part.actuals)
 
-    def by_run(self, term: Node, slicing_number: int) -> Floats:
-        """Σ weight × term in one slicing, with a row per slice and a column per run."""
-        cells = self._block_sums[slicing_number]
-        matrix = np.zeros((len(self.parts[slicing_number]), len(cells.run_starts)))
-        matrix[cells.slices, cells.runs] = self._combined(term, 1, cells.totals.__getitem__)
-        return matrix
-
-    @cached_property
-    def cells(self) -> Cells:
-        assert self.blocks
-        parts = self._block_sums
-        weighed = _joined(self._combined(ONE, COUNTED, part.totals.__getitem__) for part in parts) > 0
+    def cells(self, blocks: Blocks) -> Cells:
+        """A slicing that was not summed by these blocks has none."""
+        parts = {
+            number: part.by_block[blocks.key] for number, part in enumerate(self.parts) if blocks.key in part.by_block
+        }
+        weighed = _joined(self._combined(ONE, COUNTED, part.totals.__getitem__) for part in parts.values()) > 0
         chosen = slice(None) if weighed.all() else np.flatnonzero(weighed)
-        sums = lru_cache(maxsize=None)(lambda name: _joined(part.totals[name] for part in parts)[chosen])
-        lengths = [np.diff(part.run_starts, append=self.blocks.count).max() for part in parts]
+        sums = lru_cache(maxsize=None)(lambda name: _joined(part.totals[name] for part in parts.values())[chosen])
+        run_counts, run_lengths = np.zeros(len(self.parts), np.int64), np.ones(len(self.parts))
+        for number, part in parts.items():
+            run_counts[number] = len(part.run_starts)
+            run_lengths[number] = np.diff(part.run_starts, append=blocks.count).max()
+        first_runs = np.cumsum(run_counts) - run_counts
         return Cells(
-            np.concatenate([start + part.slices for start, part in zip(self._starts, parts, strict=False)])[chosen],
-            np.repeat(np.array(lengths, np.float64), np.diff(self._starts)),
-            lambda term: self._combined(term, 1, sums),
+            slices=np.concatenate([self._starts[number] + part.slices for number, part in parts.items()])[chosen],
+            runs=np.concatenate([first_runs[number] + part.runs for number, part in parts.items()])[chosen],
+            run_slicings=np.repeat(np.arange(len(self.parts)), run_counts),
+            run_length=run_lengths[self.slicing_numbers],
+            total=lambda term: self._combined(term, 1, sums),
         )
-
-    @property
-    def _block_sums(self) -> list[BlockSums]:
-        found = [part.by_block for part in self.parts if part.by_block]
-        assert len(found) == len(self.parts), "a slicing was not summed by period or cluster"
-        return found
 
     def _combined(self, term: Node, power: int, sums: Callable[[str], Floats]) -> Floats:
         parts = weighted_parts(term, self._weight, power)

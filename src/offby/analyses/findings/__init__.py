@@ -1,37 +1,24 @@
-"""The slices where a model fails, ranked by the loss that they add."""
+"""The slices where a model fails, ranked by the loss that they add, and where its loss lies, failing or not."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from offby.analyses.findings.kinds import BIASED, Test, Tests
 from offby.analyses.findings.overlaps import Overlaps
 from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence, Sliced
 from offby.evaluation.settings import ResolvedSettings
+from offby.evaluation.slices import Columns
 from offby.metrics import point
 from offby.metrics.definition import score
-from offby.metrics.expression import Floats
+from offby.metrics.expression import Ints, Truths
 from offby.metrics.rows import Model
-from offby.stats.bias import Bias, bias_of, plan_bias
-from offby.stats.comparisons import against_rest
-from offby.stats.inference import holm
+from offby.stats.bias import BY_THE_ACTUAL, plan_bias
+from offby.stats.inference import Notes, holm
 from offby.stats.plan import Plan
-from offby.stats.scorer import Scorer
-from offby.tables import (
-    COUNT,
-    MODEL,
-    NUMBER,
-    ROWS,
-    SLICE,
-    TEXT,
-    Row,
-    optional,
-    required,
-    schema,
-)
-from offby.words import amount, metric_title, metric_value, percent, statistic
+from offby.stats.view import OVERALL
+from offby.tables import COUNT, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, Row, optional, required, schema
 
 FINDINGS = schema(
     MODEL,
@@ -43,35 +30,35 @@ FINDINGS = schema(
     required("p_adjusted", NUMBER),
     required("message", TEXT),
 )
+SLICE_LOSSES = schema(
+    MODEL,
+    *SLICE,
+    ROWS,
+    optional("share_of_rows", NUMBER),
+    optional("share_of_loss", NUMBER),
+    optional("mean_loss", NUMBER),
+    optional("expected_loss", NUMBER),
+    required("status", TEXT),
+    NOTE,
+)
 
 MOST_FINDINGS = 50  # per model
-_BIASED = "biased"
+_STATUSES = np.array(["untested", "no_failure", "failing"], object)
 _BIAS_PREFERENCE = 2  # bias names a finding if it explains half as much as another kind, since it says what to fix
-
-
-@dataclass(frozen=True)
-class _Test:
-    """One kind of failure of one model, tested in every slice."""
-
-    model: Model
-    kind: str
-    excess_loss: Floats
-    p_value: Floats
-    words: Callable[[int], str]  # for one slice
 
 
 @dataclass(frozen=True)
 class _Failure:
     """A test that one slice clearly fails."""
 
-    test: _Test
+    test: Test
     p_adjusted: float
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
     for model in settings.models:
         plan_bias(plan, model)
-        plan.estimate(score(settings.loss, model), tested=True)
+        plan.estimate(score(settings.loss, model))
         plan.value(score(point.MSE, model))
     for model in settings.challengers:
         plan.contrast(score(settings.loss, model), score(settings.loss, settings.baseline), tested=True)
@@ -82,28 +69,39 @@ def answer(evidence: Evidence) -> Answer:
     settings, searched = evidence.settings, evidence.searched
     if len(searched.names) == 1:
         return Answer()
-    tests = [test for model in settings.models for test in _Tests(settings, searched.scorer, model)]
-    too_small = searched.sums.n < settings.config.min_rows
-    adjusted = holm([np.where(too_small, np.nan, test.p_value) for test in tests])
+    by_model, left_out = {model: Tests(evidence, model) for model in settings.models}, _left_out(evidence)
+    tests = [test for of_model in by_model.values() for test in of_model]
+    adjusted = holm([np.where(left_out.astype(bool), np.nan, test.p_value) for test in tests])
     overlaps = Overlaps(searched.sums)
     failures: dict[Model, dict[int, list[_Failure]]] = {model: {} for model in settings.models}
+    tested, failing = ({model: np.zeros(len(searched.names), bool) for model in settings.models} for _ in range(2))
     for test, p_adjusted in zip(tests, adjusted, strict=True):
         clear = (p_adjusted < searched.scorer.alpha) & (test.excess_loss > 0)
+        tested[test.model] |= ~np.isnan(p_adjusted)
+        failing[test.model] |= clear
         for position in overlaps.distinct(test.excess_loss, clear):
             failures[test.model].setdefault(position, []).append(_Failure(test, p_adjusted[position]))
+    losses = {
+        model.name: _losses(of_model, tested[model], failing[model], left_out, searched.sums.n)
+        for model, of_model in by_model.items()
+    }
+    return Answer({"findings": _ranked(failures, searched), "slice_losses": searched.names.table(losses)})
+
+
+def _ranked(failures: dict[Model, dict[int, list[_Failure]]], searched: Sliced) -> list[Row]:
     rows = []
     for by_slice in failures.values():
         found = [_finding(position, by_slice[position], searched) for position in sorted(by_slice)]
         found.sort(key=lambda row: -row["excess_loss"])
         rows += [row | {"rank": rank} for rank, row in enumerate(found[:MOST_FINDINGS], 1)]
-    return Answer({"findings": rows})
+    return rows
 
 
 def _finding(position: int, failures: list[_Failure], searched: Sliced) -> Row:
     """One row for all the ways in which a model fails in one slice."""
 
     def importance(failure: _Failure) -> float:
-        return failure.test.excess_loss[position] * (_BIAS_PREFERENCE if failure.test.kind == _BIASED else 1)
+        return failure.test.excess_loss[position] * (_BIAS_PREFERENCE if failure.test.kind == BIASED else 1)
 
     failures = sorted(failures, key=lambda failure: -importance(failure))
     leading, words = failures[0], "; it ".join(failure.test.words(position) for failure in failures)
@@ -117,60 +115,26 @@ def _finding(position: int, failures: list[_Failure], searched: Sliced) -> Row:
     }
 
 
-class _Tests:
-    """Those of one model."""
-
-    def __init__(self, settings: ResolvedSettings, scorer: Scorer, model: Model) -> None:
-        self._settings, self._scorer, self._model = settings, scorer, model
-        self._score = score(settings.loss, model)
-        self._loss, self._weight = scorer.value(self._score).value, scorer.sums.total(self._score.mean_terms.counts)
-
-    def __iter__(self) -> Iterator[_Test]:
-        yield self._biased()
-        yield self._worse_than_rest()
-        if self._model is not self._settings.baseline:
-            yield self._worse_than_baseline()
-
-    def _biased(self) -> _Test:
-        model, bias = self._model, bias_of(self._scorer, self._model)
-
-        def words(position: int) -> str:
-            size = bias.size[position]
-            side = "underpredicts" if size < 0 else "overpredicts"
-            if not model.level:
-                return f"{side} by {amount(abs(size), self._settings.config.unit)} on average"
-            due = 1 - model.level if size < 0 else model.level
-            return (
-                f"{side} {percent(due + abs(size))} of rows, against {percent(due)} for a true {statistic(model.level)}"
-            )
-
-        return _Test(model, _BIASED, self._weight * self._loss * self._share_due_to(bias), bias.p_value, words)
-
-    def _share_due_to(self, bias: Bias) -> Floats:
-        """Of the loss. It is exact for squared error; the others are estimates."""
-        if self._model.level:
-            return np.minimum((2 * bias.size) ** 2, 1)  # all of it, once half of the rows are on the wrong side
-        mse = self._scorer.value(score(point.MSE, self._model)).value
-        of_squares = np.minimum(bias.mean_error.value**2 / mse, 1)
-        return of_squares if self._settings.loss is point.MSE else 1 - np.sqrt(1 - of_squares)
-
-    def _worse_than_rest(self) -> _Test:
-        found = against_rest(self._scorer, self._score)
-        words = partial(self._against, found.rest, "on the other rows")
-        return _Test(
-            self._model, "worse_than_rest", self._weight * found.gap.value, found.gap.cautious_p_value(), words
-        )
-
-    def _worse_than_baseline(self) -> _Test:
-        baseline = self._settings.baseline
-        behind = self._scorer.contrast(self._score, score(self._settings.loss, baseline), tested=True)
-        words = partial(self._against, self._loss - behind.value, f"for {baseline.name}")
-        return _Test(self._model, "worse_than_baseline", self._weight * behind.value, behind.cautious_p_value(), words)
-
-    def _against(self, others: Floats, whose: str, position: int) -> str:
-        loss, unit = self._settings.loss, self._settings.config.unit
-        own, other = (metric_value(values[position], loss.unit, unit, 3) for values in (self._loss, others))
-        return f"has {metric_title(loss.name)} {own}, against {other} {whose}"
+def _left_out(evidence: Evidence) -> Notes:
+    """Why a slice is not searched, for those that are not."""
+    sums, fewest = evidence.searched.sums, evidence.settings.config.min_rows or 0
+    notes = np.full(len(sums), None, object)
+    notes[sums.n < fewest] = f"untested: fewer than {fewest} rows"
+    notes[sums.cut_by(evidence.settings.actual.op)] = BY_THE_ACTUAL
+    return notes
 
 
-ANALYSIS = Analysis({"findings": FINDINGS}, needs, answer)
+def _losses(tests: Tests, tested: Truths, failing: Truths, left_out: Notes, rows: Ints) -> Columns:
+    loss, found = tests.weight * tests.loss, tests.against_expected
+    return {
+        "n": rows,
+        "share_of_rows": tests.weight / tests.weight[OVERALL],
+        "share_of_loss": loss / loss[OVERALL],
+        "mean_loss": tests.loss,
+        "expected_loss": found.expected,
+        "status": _STATUSES[tested.astype(int) + failing],
+        "note": np.where(tested, None, np.where(left_out.astype(bool), left_out, found.excess.notes)),  # type: ignore[call-overload]
+    }
+
+
+ANALYSIS = Analysis({"findings": FINDINGS, "slice_losses": SLICE_LOSSES}, needs, answer)

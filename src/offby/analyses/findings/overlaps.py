@@ -49,13 +49,13 @@ class Overlaps:
                 yield from (narrow, *sorted(alike, key=worst_first.index)[1:])
                 continue
             for wide in wider:
-                usual = typical(self._sums.slicing_at(narrow)) if wide == OVERALL else per_row[wide]
+                usual = typical(self._sums.slicing_numbers[narrow]) if wide == OVERALL else per_row[wide]
                 if excess[narrow] >= _MOST_OF_THE_EXCESS * excess[wide]:
                     yield wide
                 elif per_row[narrow] < _STANDS_OUT * usual:
                     yield narrow
 
     def _conditions(self, position: int) -> _Conditions:
-        number = self._sums.slicing_at(position)
+        number = self._sums.slicing_numbers[position]
         row, labels = position - self._sums.spans[number].start, self._sums.parts[number].labels
         return frozenset(zip(self._sums.slicings[number], (column[row].as_py() for column in labels), strict=True))

@@ -1,9 +1,9 @@
 """Each model's largest errors, with a hint at what each is."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,19 @@ import pyarrow as pa
 from offby import tables
 from offby.aggregates.samples import KeptRows, largest
 from offby.analyses.large_errors.bunches import Occupancy
-from offby.analyses.large_errors.hints import Hint, Usual, hints
+from offby.analyses.large_errors.effects import SuspectEffects, effect_of
+from offby.analyses.large_errors.hints import ORDINARY, Hint, PeriodTotals, bunched, suspects
+from offby.analyses.large_errors.suspects import Usual
 from offby.evaluation.analysis import Analysis, Answer
-from offby.evaluation.columns import rows_to_keep
+from offby.evaluation.columns import rows_to_keep, weighted_loss
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
-from offby.metrics.expression import Ints
-from offby.metrics.rows import trace
+from offby.metrics.definition import score
+from offby.metrics.expression import ONE, Floats, Ints, Node
+from offby.metrics.rows import Model, trace
 from offby.reading.batch import join_keys
 from offby.stats.plan import Plan
+from offby.stats.view import OVERALL
 from offby.tables import (
     COUNT,
     MODEL,
@@ -45,6 +49,7 @@ ERRORS = schema(
     required("hint", TEXT),
     required("evidence", TEXT),
 )
+COSTLIEST = pa.schema([*ERRORS, *(optional(name, NUMBER) for name in ("weight", "weighted_loss", "share_of_loss"))])
 
 EACH_WAY = 10
 
@@ -59,28 +64,64 @@ class _Listed:
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    if settings.config.large_errors.top:
-        plan.rows_to_keep = rows_to_keep(settings)
-        for wanted in (settings.actuals_histogram, *map(settings.errors_histogram, settings.models)):
-            plan.histogram(wanted)
+    if not settings.config.large_errors.top:
+        return
+    plan.rows_to_keep = rows_to_keep(settings)
+    for wanted in (settings.actuals_histogram, *map(settings.errors_histogram, settings.models)):
+        plan.histogram(wanted)
+    for model in settings.models:
+        plan.value(score(settings.loss, model))
+        for term in _sizes(model) if settings.config.columns.time else ():
+            plan.sum(term)
 
 
 def answer(evidence: Evidence) -> Answer:
-    """The largest by size, and the few largest in each direction."""
+    """The largest by size, the few largest in each direction and, with weights, those that cost the most."""
     if not (kept := evidence.largest_rows):
         return Answer()
     settings, top = evidence.settings, evidence.settings.config.large_errors.top
     rows, occupancies = _Rows(settings, kept), list(_occupancies(evidence, kept))
-    by_size, each_way = list[_Listed](), list[_Listed]()
+    by_size, each_way, costliest, effects = list[_Listed](), list[_Listed](), list[_Listed](), []
     for number, (model, errors) in enumerate(zip(settings.models, rows.errors, strict=True)):
         both = largest(np.abs(errors), top)
         sides = [largest(np.where(sign * errors > 0, sign * errors, -1), min(top, EACH_WAY)) for sign in (-1, 1)]
-        usual = Usual(*map(evidence.histogram, (settings.actuals_histogram, settings.errors_histogram(model))))
-        hinted = partial(hints, usual, rows.actuals, rows.predictions, number)
-        found = hinted(np.setdiff1d(np.concatenate(sides), both), []) | hinted(both, occupancies)
+        losses = kept.evaluate(weighted_loss(settings, model))
+        dearest = [largest(np.where(losses > 0, losses, -1), top)] if settings.config.columns.weight else []
+        actuals, own = map(evidence.histogram, (settings.actuals_histogram, settings.errors_histogram(model)))
+        usual = Usual(actuals, own, evidence.overall.sums.n[OVERALL], (rows.actuals / rows.predictions[number])[both])
+        wrong = suspects(usual, rows.actuals, rows.predictions, number, np.unique(np.hstack([both, *sides, *dearest])))
+        found = bunched(both[~np.isin(both, list(wrong))], occupancies, _period_totals(evidence, model)) | wrong
         by_size.append(_Listed(number, both, found))
         each_way += [_Listed(number, side, found) for side in sides]
-    return Answer({"large_errors": rows.table(by_size), "extremes": rows.table(each_way)})
+        costliest += [_Listed(number, some, found) for some in dearest]
+        effects += [effect_of(evidence, model, kept, list(wrong))] if wrong else []
+    listed = {"large_errors": rows.table(by_size), "extremes": rows.table(each_way)}
+    if costliest:
+        listed["costliest_rows"] = _with_losses(rows.table(costliest), costliest, evidence, kept)
+    return Answer(listed, SuspectEffects(effects))
+
+
+def _sizes(model: Model) -> list[Node]:
+    return [Node(np.absolute, term) for term in (model.error, model.actual, model.prediction)]
+
+
+def _period_totals(evidence: Evidence, model: Model) -> PeriodTotals | None:
+    if not (periods := evidence.timeline):
+        return None
+    error, actual, prediction = map(periods.total, _sizes(model))
+    return PeriodTotals(periods.total(ONE), error, np.minimum(actual, prediction))
+
+
+def _with_losses(table: pa.Table, lists: list[_Listed], evidence: Evidence, kept: KeptRows) -> pa.Table:
+    settings, columns = evidence.settings, defaultdict[str, list[Floats]](list)
+    for model, listed in zip(settings.models, lists, strict=True):
+        losses = kept.evaluate(weighted_loss(settings, model))[listed.rows]
+        columns["weight"].append(kept.evaluate(settings.weight)[listed.rows])
+        columns["weighted_loss"].append(losses)
+        columns["share_of_loss"].append(losses / evidence.overall.sums.overall(score(settings.loss, model).totals[0]))
+    for name, parts in columns.items():
+        table = table.append_column(name, tables.column(np.concatenate(parts)))
+    return table
 
 
 def _occupancies(evidence: Evidence, kept: KeptRows) -> Iterator[Occupancy]:
@@ -109,7 +150,7 @@ class _Rows:
     def table(self, lists: list[_Listed]) -> pa.Table:
         rows = np.concatenate([listed.rows for listed in lists])
         models = np.concatenate([np.full(len(listed.rows), listed.model) for listed in lists])
-        found = [listed.hints[row] for listed in lists for row in listed.rows.tolist()]
+        found = [listed.hints.get(row, ORDINARY) for listed in lists for row in listed.rows.tolist()]
         errors = self.errors[models, rows]
         return pa.table(
             {
@@ -134,4 +175,4 @@ def _as_json(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> pa.Array:
     return pa.array([encode(dict(zip(names, row, strict=True))) for row in rows], TEXT)
 
 
-ANALYSIS = Analysis({"large_errors": ERRORS, "extremes": ERRORS}, needs, answer)
+ANALYSIS = Analysis({"large_errors": ERRORS, "extremes": ERRORS, "costliest_rows": COSTLIEST}, needs, answer)

@@ -26,6 +26,7 @@ _SURPRISE = 1e-3  # and chance would give such a bunch anywhere less often than 
 class Bunch:
     p_value: float
     rows: Ints  # among the kept ones
+    slices: slice
     evidence: str
 
 
@@ -71,7 +72,7 @@ class Occupancy:
             where = f"fall in {name}" if self.title is None else f"have {self.title} = {name}"
             against = f"against {percent(run.share_of_rows)} of all rows"
             words = f"{inside.sum()} of the {len(among)} largest errors {where}, {against}"
-            found.append(Bunch(run.p_value, left[inside], words))
+            found.append(Bunch(run.p_value, left[inside], slice(run.first, last + 1), words))
             left = left[~inside]
         return found
 

@@ -13,9 +13,10 @@ from offby.errors import InputRefused
 from offby.reading.batch import Batch
 
 MOST_CLUSTERS = 1024  # more are hashed into this many
-ENOUGH_PERIODS = 20  # with fewer days, a finer unit gives an interval more to go by
+ENOUGH_PERIODS = 20  # with fewer days, a finer unit shows more
 MOST_PERIODS = 400
 MOST_DAYS = 200_000
+_DAYS_TO_COMPARE = 3
 _DAYS_TO_TELL = 5  # before days that each lie in a week, month or year of their own count as those
 
 
@@ -31,6 +32,7 @@ class Window:
 @dataclass(frozen=True)
 class Timeline:
     periods: Blocks
+    blocks: Blocks  # for intervals: the same, but whole days where there are a few, since their hours move together
     window: Window | None  # None if no row has a time
 
 
@@ -60,7 +62,8 @@ def _steps(passes: Passes, column: str) -> Timeline:
         np.format_float_positional(end, trim="-") for end in (profiles[column].least, profiles[column].greatest)
     )
     window = Window(first, last, "step") if any(labels.seen) else None
-    return Timeline(Blocks.of(labels.key, labels.seen, in_time=True), window)
+    steps = Blocks.of(labels.key, labels.seen, in_time=True)
+    return Timeline(steps, steps, window)
 
 
 def _calendar(passes: Passes, column: str) -> Timeline:
@@ -81,7 +84,9 @@ def _calendar(passes: Passes, column: str) -> Timeline:
         by = next(by for by in ("year", "month", "week", "day") if len(units[by].seen) == len(days.seen))
     periods = Blocks.of(units[by].key, units[by].seen, in_time=True)
     named = [label for label in periods.labels or () if label]
-    return Timeline(periods, Window(named[0], named[-1], by) if named else None)
+    whole_days = (periods.days or 0) >= _DAYS_TO_COMPARE
+    blocks = Blocks.of(days.key, days.seen, in_time=True) if whole_days else periods
+    return Timeline(periods, blocks, Window(named[0], named[-1], by) if named else None)
 
 
 def _labels(passes: Passes, key: GroupKey, most: int) -> Labels:

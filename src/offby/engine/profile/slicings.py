@@ -22,16 +22,16 @@ class FittedKeys:
         passes: Passes,
         sliced: Sequence[SliceSpec],
         searched: Sequence[SliceSpec],
-        cluster: SliceSpec | None,
+        clusters: Sequence[SliceSpec],
         earlier: Edges,
     ) -> None:
         self._passes, self._source, self._profiles = passes, passes.source, dict[str, ColumnProfile]()
         in_slices, in_search = self._with_implied_bins(sliced, searched)
-        every = [*in_slices, *in_search, *([cluster] if cluster else [])]
+        every = [*in_slices, *in_search, *clusters]
         self.edges = self._fitted({(spec.column, spec.bins) for spec in every if isinstance(spec.bins, int)}, earlier)
         self.sliced = dict(zip(sliced, map(self._key, in_slices), strict=True))
         self.searched = list(map(self._key, in_search))
-        self.cluster = self._key(cluster) if cluster else None
+        self.clusters = list(map(self._key, clusters))
 
     def _with_implied_bins(
         self, sliced: Sequence[SliceSpec], searched: Sequence[SliceSpec]

@@ -1,0 +1,97 @@
+"""The ways in which a model may fail in a slice, each tested in every slice."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from offby.evaluation.evidence import Evidence
+from offby.metrics import point
+from offby.metrics.definition import score
+from offby.metrics.expression import Floats
+from offby.metrics.rows import Model
+from offby.stats.bias import Bias, bias_of
+from offby.stats.slices import AgainstExpected, against_expected, among_peers
+from offby.words import amount, metric_title, metric_value, percent, statistic
+
+BIASED = "biased"
+_SAME_SIZES = 0.05  # where the expected loss is within this share of the other rows', a message names theirs
+
+
+@dataclass(frozen=True)
+class Test:
+    model: Model
+    kind: str
+    excess_loss: Floats
+    p_value: Floats
+    words: Callable[[int], str]  # for one slice
+
+
+class Tests:
+    """Those of one model."""
+
+    def __init__(self, evidence: Evidence, model: Model) -> None:
+        self._settings, self._scorer, self._model = evidence.settings, evidence.searched.scorer, model
+        self._expectations, self._score = evidence.expectations, score(evidence.settings.loss, model)
+        self.loss = self._scorer.value(self._score).value
+        self.weight = self._scorer.sums.total(self._score.mean_terms.counts)
+
+    def __iter__(self) -> Iterator[Test]:
+        yield self._biased()
+        yield self._worse_than_rest()
+        if self._model is not self._settings.baseline:
+            yield self._worse_than_baseline()
+
+    @cached_property
+    def against_expected(self) -> AgainstExpected:
+        return against_expected(self._scorer, self._score, self._expectations.curve(self._settings.loss, self._model))
+
+    def _biased(self) -> Test:
+        model, scorer = self._model, self._scorer
+        bias = bias_of(scorer, model, self._expectations.spread(scorer, model), partial(among_peers, scorer))
+
+        def words(position: int) -> str:
+            size = bias.size[position]
+            side = "underpredicts" if size < 0 else "overpredicts"
+            if not model.level:
+                return f"{side} by {amount(abs(size), self._settings.config.unit)} on average"
+            due = 1 - model.level if size < 0 else model.level
+            return (
+                f"{side} {percent(due + abs(size))} of rows, against {percent(due)} for a true {statistic(model.level)}"
+            )
+
+        return Test(model, BIASED, self.weight * self.loss * self._share_due_to(bias), bias.p_value, words)
+
+    def _share_due_to(self, bias: Bias) -> Floats:
+        """Of the loss. It is exact for squared error; the others are estimates."""
+        if self._model.level:
+            return np.minimum((2 * bias.size) ** 2, 1)  # all of it, once half of the rows are on the wrong side
+        mse = self._scorer.value(score(point.MSE, self._model)).value
+        of_squares = np.minimum(bias.mean_error.value**2 / mse, 1)
+        return of_squares if self._settings.loss is point.MSE else 1 - np.sqrt(1 - of_squares)
+
+    def _worse_than_rest(self) -> Test:
+        found = self.against_expected
+
+        def words(position: int) -> str:
+            if np.isclose(found.expected[position], found.rest[position], _SAME_SIZES, 0):
+                return self._against(found.rest, "on the other rows", position)
+            return self._against(found.expected, "for predictions of that size elsewhere", position)
+
+        excess_loss = np.where(found.excess.value > 0, self.weight * (self.loss - found.expected), 0)
+        p_value = among_peers(self._scorer, found.excess).p_of_excess()
+        return Test(self._model, "worse_than_rest", excess_loss, p_value, words)
+
+    def _worse_than_baseline(self) -> Test:
+        scorer, baseline = self._scorer, self._settings.baseline
+        behind = scorer.contrast(self._score, score(self._settings.loss, baseline), tested=True)
+        widening = self._expectations.widening(scorer, self._model, baseline)
+        p_value = among_peers(scorer, behind).cautious_p_value(widening=widening)
+        words = partial(self._against, self.loss - behind.value, f"for {baseline.name}")
+        return Test(self._model, "worse_than_baseline", self.weight * behind.value, p_value, words)
+
+    def _against(self, others: Floats, whose: str, position: int) -> str:
+        loss, unit = self._settings.loss, self._settings.config.unit
+        own, other = (metric_value(values[position], loss.unit, unit, 3) for values in (self.loss, others))
+        return f"has {metric_title(loss.name)} {own}, against {other} {whose}"

@@ -1,0 +1,70 @@
+"""Which model to ship."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from offby.evaluation.evidence import Evidence
+from offby.metrics.rows import Model
+from offby.stats.ranking import Ranked
+
+
+class Standing(StrEnum):
+    """Of one model against another."""
+
+    BETTER = "better"
+    WORSE = "worse"
+    NOT_SEPARATED = "not separated"
+    IDENTICAL = "identical"
+    UNTESTED = "untested"
+
+
+@dataclass(frozen=True)
+class Rival:
+    model: Model
+    value: float
+    standing: Standing
+    untested_because: str | None  # the note of the difference, where that has no p-value
+
+
+@dataclass(frozen=True)
+class Shipping:
+    ship: Ranked | None
+    rivals: Sequence[Rival]  # the other models that could be shipped, the better first
+    judged: Sequence[Model]  # by some gate
+    failed: Sequence[Model]
+    leaked: Sequence[Model]  # they seem to have seen the actuals
+
+
+def choose(
+    evidence: Evidence, judged: Collection[Model], failed: Collection[Model], leaked: Collection[Model]
+) -> Shipping:
+    """The baseline, unless others are clearly better, and then the best of those. Without it, the best that is left."""
+    models = evidence.settings.models
+    candidates = [entry for entry in evidence.ranking if entry.model not in failed and entry.model not in leaked]
+    ship = next(iter(candidates), None)
+    if baseline := next((entry for entry in candidates if entry.model is evidence.settings.baseline), None):
+        rivals = rivals_of(evidence, baseline, candidates)
+        better = (Ranked(rival.model, rival.value) for rival in rivals if rival.standing is Standing.BETTER)
+        ship = next(better, baseline)
+    in_order = ([model for model in models if model in some] for some in (judged, failed, leaked))
+    return Shipping(ship, rivals_of(evidence, ship, candidates) if ship else [], *in_order)
+
+
+def rivals_of(evidence: Evidence, chosen: Ranked, ranking: Sequence[Ranked]) -> list[Rival]:
+    rivals, place = [], ranking.index(chosen)
+    for other_place, other in enumerate(ranking):
+        if other_place == place:
+            continue
+        test = evidence.pairwise.between(chosen.model, other.model)
+        untested = np.isnan(test.p_value)
+        if test.is_clear(evidence.overall.alpha):
+            standing = Standing.BETTER if other_place < place else Standing.WORSE
+        elif test.identical:
+            standing = Standing.IDENTICAL
+        else:
+            standing = Standing.UNTESTED if untested else Standing.NOT_SEPARATED
+        rivals.append(Rival(other.model, other.value, standing, (test.note or "") if untested else None))
+    return rivals
