@@ -99,6 +99,11 @@ class Digest:
             key=lambda m: (m != self.verdict["best"], self.badness(self.metric, self.scores[m, self.metric]["value"])),
         )
 
+    @cached_property
+    def chosen_first(self) -> list[str]:
+        """The model to ship, and then the others, best first."""
+        return sorted(self.models, key=lambda model: model != self.verdict.get("ship"))
+
     def badness(self, metric: str, value: float | None) -> float:
         about = self.record["metrics"][metric]
         return float("inf") if value is None else Best(about["best"]).badness(value, about["nominal"])
@@ -126,7 +131,8 @@ class Digest:
             return "not ranked"
         if model == self.verdict["best"]:
             return "in the lead" if self.verdict["tied_with"] else "best"
-        return "not separated" if model in self.verdict["tied_with"] else "worse"
+        otherwise = "not separated" if model in self.verdict["tied_with"] else "worse"
+        return self.verdict.get("standings", {}).get(model, otherwise)
 
     def bias_words(self, row: Row) -> str:
         if row["bias"] is None:
@@ -156,7 +162,11 @@ class Digest:
                     if row
                     else Cell("baseline")
                 )
-                yield Cell(standing, tone={"best": "good", "worse": "bad"}.get(standing, ""))
+                yield Cell(
+                    standing,
+                    "to ship" * (model == self.verdict.get("ship")),
+                    tone={"best": "good", "worse": "bad"}.get(standing, ""),
+                )
             yield Cell(self.bias_words(biases[model]))
 
         header = heads("Model", self.title(metric), *(["Against baseline", "Standing"] * several), "Bias")
@@ -211,9 +221,25 @@ class Digest:
         return [row["message"] for row in rows if row["check"] not in told]
 
     def findings(self, most: int) -> list[Row]:
-        """The best model's first, since that is the one that ships."""
-        rows = sorted(self.rows("findings"), key=lambda row: (row["rank"] > most // 2, self.models.index(row["model"])))
-        return sorted(rows[:most], key=lambda row: (self.models.index(row["model"]), row["rank"]))
+        """Those of the model to ship first."""
+        place = self.chosen_first.index
+        rows = sorted(self.rows("findings"), key=lambda row: (row["rank"] > most // 2, place(row["model"])))
+        return sorted(rows[:most], key=lambda row: (place(row["model"]), row["rank"]))
+
+    @cached_property
+    def slice_losses(self) -> pa.Table:
+        """Of the model to ship, without the row for all rows."""
+        return self.table("slice_losses", model=self.chosen_first[0]).slice(1)
+
+    @cached_property
+    def untested_sentence(self) -> str:
+        notes = self.slice_losses.filter(pc.equal(self.slice_losses["status"], "untested"))["note"]
+        if not len(notes):
+            return ""
+        counts = notes.cast(pa.string()).fill_null("no test").value_counts().to_pylist()
+        reasons = [each["values"].rpartition(": ")[2] for each in sorted(counts, key=lambda each: -each["counts"])]
+        how_many = f"{len(notes):,} of {count(len(self.slice_losses), 'slice')}"
+        return f"{how_many} could not be tested: {'; '.join(list(dict.fromkeys(reasons))[:3])}."
 
     @property
     def intervals_sentence(self) -> str:

@@ -45,6 +45,8 @@ def summary(run: Run) -> Iterator[RenderableType]:
     yield from (text(note, "dim") for note in digest.notes[:_MOST_LINES])
     if found := digest.findings(3):
         yield from ("", text("Where it fails", "bold"), *_bullets([row["message"] for row in found]))
+    if digest.untested_sentence:
+        yield text(digest.untested_sentence, "dim")
     yield from ("", text(rows_sentence(digest.record["rows"])))
     yield from _bullets(digest.warnings, "yellow")
     if digest.gates:

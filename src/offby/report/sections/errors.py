@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 
 from offby.report.charts import GREY, Axis, Plot
-from offby.report.digest import Cell, Grid, heads
+from offby.report.digest import Cell, Grid, Row, heads
 from offby.report.sections.base import MOST_LISTED_MODELS, Section, few_labels
 from offby.words import amount, count, metric_title, number, percent
 
 _FEWEST_TO_PLOT = 30  # rows; the largest errors list fewer in full, which says more
 _FEWEST_FOR_A_PERCENT = 100  # rows, for the worst 1% to be a whole row
-_HINTS = {"data_error": "Data error?", "changed_process": "Changed process?", "valid_extreme": "Valid extreme"}
+_MOST_COSTLIEST = 10
+_HINTS = {"data_error": "Suspect: data error?", "changed_process": "Changed process?", "valid_extreme": "Valid extreme"}
 
 
 class Errors(Section):
@@ -80,7 +81,7 @@ class Errors(Section):
 
     def tails(self) -> Iterator[str]:
         digest, rows = self.digest, self.digest.rows("tails")
-        best = next(row for row in rows if row["model"] == digest.models[0])
+        best = next(row for row in rows if row["model"] == digest.chosen_first[0])
         if best["worst_share"] is not None and digest.record["rows"]["scored"] >= _FEWEST_FOR_A_PERCENT:
             loss = f"the {metric_title(best['loss'])} of {best['model']}"
             yield f"The worst 1% of rows carry {percent(best['worst_share'])} of {loss}."
@@ -96,25 +97,32 @@ class Errors(Section):
             yield f"{without}, the ranking {'holds' if holds else f'changes to {order}'}."
 
     def largest_errors(self) -> Iterator[tuple[str, Grid]]:
-        digest, best = self.digest, self.digest.models[0]
-        others = digest.models[1:MOST_LISTED_MODELS]
+        digest, chosen = self.digest, self.digest.chosen_first[0]
         for direction in ("under", "over"):
-            rows = []
-            for row in (found := digest.rows("extremes", model=best, direction=direction)):
-                predictions, context = json.loads(row["predictions"]), json.loads(row["context"])
-                facts = [
-                    f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]
-                ]
-                rows.append(
-                    [Cell(row["id"] or str(row["rank"]), " · ".join(facts)), Cell(number(row["actual"], 5))]
-                    + [Cell(number(predictions[model], 5)) for model in [best, *others]]
-                    + [Cell(number(row["error"]), tone="strong")]
-                    + [Cell(_HINTS[row["hint"]], row["evidence"] if row["hint"] != "valid_extreme" else "")]
-                )
-            header = [
-                *heads(", ".join(digest.config["columns"]["id"]) or "Rank", "Actual"),
-                *(Cell(m, model=m) for m in [best, *others]),
-                *heads("Error", "Hint"),
-            ]
-            if found:
-                yield f"Largest {direction}predictions of {best}", Grid(header, rows, numeric=range(1, len(header) - 1))
+            if found := digest.rows("extremes", model=chosen, direction=direction):
+                yield f"Largest {direction}predictions of {chosen}", self._listed(found, {})
+        if found := digest.rows("costliest_rows", model=chosen)[:_MOST_COSTLIEST]:
+            more = {
+                digest.config["columns"]["weight"]: [number(row["weight"]) for row in found],
+                "Share of loss": [percent(row["share_of_loss"]) for row in found],
+            }
+            yield f"The rows that cost {chosen} the most, with their weights", self._listed(found, more)
+
+    def _listed(self, found: list[Row], more: dict[str, list[str]]) -> Grid:
+        """`more` has further columns, by title."""
+        models, rows = self.digest.chosen_first[:MOST_LISTED_MODELS], []
+        for position, row in enumerate(found):
+            predictions, context = json.loads(row["predictions"]), json.loads(row["context"])
+            facts = [f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]]
+            rows.append(
+                [Cell(row["id"] or str(row["rank"]), " · ".join(facts)), Cell(number(row["actual"], 5))]
+                + [Cell(number(predictions[model], 5)) for model in models]
+                + [Cell(number(row["error"]), tone="strong"), *(Cell(cells[position]) for cells in more.values())]
+                + [Cell(_HINTS[row["hint"]], row["evidence"] if row["hint"] != "valid_extreme" else "")]
+            )
+        header = [
+            *heads(", ".join(self.digest.config["columns"]["id"]) or "Rank", "Actual"),
+            *(Cell(model, model=model) for model in models),
+            *heads("Error", *more, "Hint"),
+        ]
+        return Grid(header, rows, numeric=range(1, len(header) - 1))

@@ -10,9 +10,16 @@ import pyarrow.compute as pc
 from offby.report.charts import Plot, row, rows_plot
 from offby.report.digest import Cell, Grid, Row, capital, heads
 from offby.report.sections.base import MOST_LISTED_MODELS, Section
-from offby.words import metric_title, number
+from offby.stats.bias import BY_THE_ACTUAL
+from offby.words import metric_title, number, percent
 
 MOST_SLICINGS, MOST_PLOTTED_SLICES, MOST_CELLS = 12, 16, 6000
+_MOST_LOSSES, _LEAST_SURPLUS = 6, 0.01
+_STATUSES = {"failing": "Fails", "no_failure": "No failure", "untested": "Untested"}
+_BY_THE_ACTUAL = (
+    "Even a perfect model predicts too much where the actual came out low, and too little where it came out high. "
+    "That is regression to the mean, so no bias is claimed here. Slice by the prediction to judge that."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class SlicingView:
     count: int
     plots: list[Plot]
     note: str
+    caution: str
     grid: Grid
 
 
@@ -35,6 +43,27 @@ class Slices(Section):
         cut = f" {len(rows)} of {total} are shown; findings.parquet has all." if total > len(rows) else ""
         note = f"Excess loss is the {loss} that the slice adds, summed over its rows.{cut}"
         return Grid(heads("Model", "Finding", "Rows", "Excess loss"), rows, note, [2, 3]) if rows else None
+
+    @property
+    def any_tested(self) -> bool:
+        """True also for a run that was stored without `slice_losses`."""
+        return self.digest.slice_losses["status"].unique().to_pylist() != ["untested"]
+
+    def losses(self) -> Grid | None:
+        """The slices with the most loss beyond their share of the rows, whether or not they fail."""
+        table = self.digest.slice_losses
+        surplus = pc.subtract(table["share_of_loss"], table["share_of_rows"])
+        table = table.append_column("surplus", surplus).filter(pc.greater(surplus, _LEAST_SURPLUS))
+        rows = [
+            heads(f"{r['slice_by']} = {r['slice_value']}", percent(r["share_of_rows"]), percent(r["share_of_loss"]))
+            + heads(number(r["mean_loss"], 3), number(r["expected_loss"], 3))
+            + [Cell(_STATUSES[r["status"]], tone="bad" * (r["status"] == "failing"))]
+            for r in table.take(pc.array_sort_indices(table["surplus"], order="descending")[:_MOST_LOSSES]).to_pylist()
+        ]
+        loss = capital(metric_title(self.digest.rows("tails")[0]["loss"]))
+        header = heads("Slice", "Share of rows", "Share of loss", loss, "Expected", "Tests")
+        note = "Large values have large errors, which is no failure. Expected is the loss of predictions of that size."
+        return Grid(header, rows, note, range(1, 5)) if rows else None
 
     @cached_property
     def slicing_titles(self) -> list[str]:
@@ -69,7 +98,8 @@ class Slices(Section):
             grid = self._slice_grid(
                 title, {m: (rows(own, m, listed), rows(biases, m, listed)) for m in models}, len(sizes)
             )
-            yield SlicingView(title, len(sizes), plots, note, grid)
+            caution = _BY_THE_ACTUAL if biases["note"][0].as_py() == BY_THE_ACTUAL else ""
+            yield SlicingView(title, len(sizes), plots, note, caution, grid)
 
     def _by_slice(self, caption: str, metric: str, labels: list[str], rows: dict[str, list[Row]]) -> Plot:
         models = len(self.plotted)
