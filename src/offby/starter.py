@@ -39,8 +39,12 @@ _ENDING = """
 # gates:                        # a failed gate gives exit code 4
 #   - {{model: {model}, metric: mae, max: 10}}
 #   - {{model: {model}, metric: mae, against: previous, max_worse: 0.05}}
-# schedule: {{cron: "0 6 * * *", timezone: UTC}}   # for `offby serve`
+{per_gate}# schedule: {{cron: "0 6 * * *", timezone: UTC}}   # for `offby serve`
 """
+_PER_GATE = (
+    "#   - {{model: {model}, metric: mae, against: previous, max_worse: 0.1, per: {slicing}, clearly: true}}"
+    "   # not for a slice's bad luck\n"
+)
 
 
 @dataclass
@@ -122,7 +126,8 @@ def _text(target: Path, draft: _Draft, settings: dict[str, Any], slices: list[An
     lines += [f"slices: {_yaml(slices)}   # also [a, b], {{column: c, bins: 5}} or {{column: t, by: month}}"]
     models = [*draft.columns.get("predictions", ()), *draft.columns.get("quantiles", ())]
     model = draft.values(draft.columns["model"])[0].as_py() if "model" in draft.columns else models[0]
-    return "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model))
+    per_gate = _PER_GATE.format(slicing=_yaml(slices[0]), model=_yaml(model)) if slices else ""
+    return "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model), per_gate=per_gate)
 
 
 def _is_category(kind: pa.DataType) -> bool:
