@@ -4,6 +4,7 @@ A value's bucket is its sign, exponent and first seven bits, so that the bucket'
 Buckets come in pages, and only the pages in use take memory.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from offby.compiled.index import Index, find
 from offby.compiled.jit import compiled, hot, read_only, require_indexes, require_rows
-from offby.compiled.vectors import prefetch
+from offby.compiled.vectors import floats, prefetch
 
 Floats = NDArray[np.float64]
 Ints = NDArray[Any]
@@ -34,30 +35,31 @@ class Buckets:
 
     values: Floats
     weights: Floats
-    carried: Floats
+    carried: Floats  # a row for each
     groups: Ints
 
 
 class LogHistogram:
-    """Of one column, per group. If it `carries` a second column, a bucket's value is the mean of its rows."""
+    """Of one column, per group. If it `carries` some other columns, a bucket's value is the mean of its rows."""
 
-    def __init__(self, carries: bool) -> None:
+    def __init__(self, carries: int) -> None:
         self._index, self._carries = Index(), carries
-        self._pages = np.zeros((0, _PAGE, 3 if carries else 1))  # Σ weight, then Σ weight × value and × carried
+        self._pages = np.zeros((0, _PAGE, 2 + carries if carries else 1))  # Σ weight, Σ weight × value, × each carried
         self._cache = np.zeros(0, uint64)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": self._cache[:0], "_pages": self._pages[: len(self._index)]}
 
-    def add(self, values: Floats, carried: Floats | None, weights: Floats | None, groups: Ints) -> None:
-        if (carried is not None) != self._carries or values.dtype != np.float64:
-            raise TypeError("a histogram takes float64 values, and a second column if and only if it carries one")
-        require_rows(len(groups), *(column for column in (values, carried, weights) if column is not None))
+    def add(self, values: Floats, carried: Sequence[Floats], weights: Floats | None, groups: Ints) -> None:
+        summed = [np.ascontiguousarray(column, np.float64) for column in ([values, *carried] if carried else [])]
+        if len(carried) != self._carries or values.dtype != np.float64:
+            raise TypeError(f"this histogram takes float64 values and {self._carries} other columns")
+        require_rows(len(groups), *(column for column in (values, *summed, weights) if column is not None))
         size = _CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS)
         if size > len(self._cache):
             self._cache = np.zeros(size, uint64)
-        carried, weights = (_NONE if column is None else read_only(column) for column in (carried, weights))
-        rows = read_only(values), carried, weights, read_only(groups)
+        addresses = np.array([column.ctypes.data for column in summed], np.int64)
+        rows = read_only(values), addresses, _NONE if weights is None else read_only(weights), read_only(groups)
         self._index.fill(len(groups), lambda *state: _count(*rows, self._room().reshape(-1), self._cache, *state))
 
     def merge(self, other: "LogHistogram", groups_here: Ints) -> None:
@@ -75,7 +77,7 @@ class LogHistogram:
         if self._carries:  # the mean of the bucket's rows, whatever their group
             same = np.unique_inverse(middles).inverse_indices
             middles = (np.bincount(same, sums[:, 1]) / np.bincount(same, sums[:, 0]))[same]
-        return Buckets(middles, np.ascontiguousarray(sums[:, 0]), sums[:, -1], groups.astype(np.int32)[slots])
+        return Buckets(middles, np.ascontiguousarray(sums[:, 0]), sums[:, 2:].T, groups.astype(np.int32)[slots])
 
     def _room(self) -> Floats:
         if len(self._pages) < self._index.capacity:
@@ -95,7 +97,7 @@ def weighted_quantiles(values: Floats, weights: Floats, groups: Ints, level: flo
 @compiled
 def _count(
     values: Any,
-    carried: Any,
+    summed: Any,  # the addresses of the columns to sum in each bucket, after the weight
     weights: Any,
     groups: Any,
     sums: Any,
@@ -109,7 +111,7 @@ def _count(
 
     A direct-mapped cache from page to slot stands before the hash table, and spares most rows its mispredictions.
     """
-    width, bits = uint64(3 if len(carried) else 1), values.view(uint64)
+    width, bits = uint64(1 + len(summed)), values.view(uint64)
     lines, tags, places = np.empty(_RUN, uint64), np.empty(_RUN, uint64), np.empty(_RUN, uint64)
     for first in range(start, len(values), _RUN):
         rows = uint64(min(_RUN, len(values) - first))
@@ -141,9 +143,8 @@ def _count(
             weight = weights[i] if len(weights) else 1.0
             if weight > 0 and values[i] == values[i]:
                 sums[bucket] += weight
-                if len(carried):
-                    sums[bucket + uint64(1)] += weight * values[i]
-                    sums[bucket + uint64(2)] += weight * carried[i]
+                for column in range(len(summed)):
+                    sums[bucket + uint64(1 + column)] += weight * floats(summed[column])[i]
     return len(values)
 
 

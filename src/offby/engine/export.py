@@ -35,7 +35,7 @@ def slot_quantiles(
     """All the levels and slicings of a term are read off one sorting of it. On the grid, so are its two ends."""
     found = SlotQuantiles({slicing: {} for slicing in plan.slicings}, set())
     for column, (term, levels) in enumerate(plan.quantiles.items()):
-        for (source, served), histogram in zip(sources.items(), distributions.histograms(column), strict=True):
+        for (source, served), [histogram] in zip(sources.items(), distributions.histograms(column), strict=True):
             if ALL_ROWS in served and not histogram.exact and _is_crowded(histogram):
                 found.crowded.add(term)
             for index in (slicings.indexes[slicing] for slicing in served):

@@ -43,6 +43,14 @@ class Job:
         return [term for wanted in self.plan.histograms for term in (wanted.term, wanted.carried)]
 
     @cached_property
+    def carried(self) -> dict[Node, list[Node]]:
+        """The histograms of one term are counted together."""
+        by_term: dict[Node, list[Node]] = {}
+        for wanted in self.plan.histograms:
+            by_term.setdefault(wanted.term, []).append(wanted.carried)
+        return by_term
+
+    @cached_property
     def program(self) -> Program:
         errors = self.plan.rows_to_keep.errors if self.plan.rows_to_keep else ()
         by_row = [*self.plan.quantiles, *self.histogram_terms, *errors]
@@ -82,8 +90,8 @@ class Accumulator:
         self._job, plan = job, job.plan
         self._slicings = Slicings(plan, job.program.layout)
         self._overall = np.zeros(len(job.program.terms.overall))
-        self._quantiles = Distributions(len(plan.quantiles), job.rows, len(job.quantile_sources))
-        self._histograms = Distributions(len(plan.histograms), job.rows, carries=True)
+        self._quantiles = Distributions([0] * len(plan.quantiles), job.rows, len(job.quantile_sources))
+        self._histograms = Distributions(list(map(len, job.carried.values())), job.rows)
         self._largest = LargestRows(plan.rows_to_keep, job.keys, job.numeric) if plan.rows_to_keep else None
         self._machine: Machine | None = None
 
@@ -105,11 +113,11 @@ class Accumulator:
         weights = None if plan.weight == ONE else batch.numbers(plan.weight.op)
         if plan.quantiles:
             slots = [self._slicings.slots(batch, slicing) for slicing in self._job.quantile_sources]
-            self._quantiles.add(by_row(plan.quantiles), [], weights, slots)
+            self._quantiles.add(by_row(plan.quantiles), [[]] * len(plan.quantiles), weights, slots)
         if plan.histograms:
             halves = labels_of(plan.holdout, batch).codes if plan.holdout else np.zeros(len(batch), np.int32)
-            terms, carried = (by_row(self._job.histogram_terms[first::2]) for first in (0, 1))
-            self._histograms.add(terms, carried, weights, [halves])
+            carried = self._job.carried
+            self._histograms.add(by_row(carried), list(map(by_row, carried.values())), weights, [halves])
         if self._largest and plan.rows_to_keep:
             self._largest.add(batch, by_row(plan.rows_to_keep.errors), weights)
 
@@ -124,15 +132,18 @@ class Accumulator:
 
     def result(self) -> PassResult:
         self._slicings.roll_up()
-        plan, histograms, wanted = self._job.plan, self._histograms, list(self._job.plan.histograms)
+        plan, histograms, carried = self._job.plan, self._histograms, self._job.carried
         quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings)
         sums = slice_sums(
             self._slicings, self._job.program.terms, self._overall, quantiles.by_slicing, len(plan.block_sums)
         )
 
         @lru_cache(maxsize=_HISTOGRAMS_AT_HAND)
+        def of_term(term: Node) -> list[Histogram]:
+            return next(histograms.histograms(list(carried).index(term)))
+
         def histogram(which: HistogramOf) -> Histogram:
-            return next(histograms.histograms(wanted.index(which)))
+            return of_term(which.term)[carried[which.term].index(which.carried)]
 
         weight = None if plan.weight == ONE else plan.weight.op
         kept = self._largest.rows() if self._largest else None

@@ -46,7 +46,9 @@ def recentred(
     """The histograms, with any that is narrow for its distance from zero measured again from its median."""
     centres = {}
     for wanted in plan.histograms:
-        low, median, high = map(result.histogram(wanted).quantile, (0.1, 0.5, 0.9))
+        if not len((found := result.histogram(wanted)).values):
+            continue
+        low, median, high = map(found.quantile, (0.1, 0.5, 0.9))
         if high - low < _NARROW * abs(median) < np.inf:
             centres[wanted] = float(f"{median:.9g}")  # without the noise that the order of summing leaves
     if not centres:

@@ -96,7 +96,8 @@ def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -
 
 
 def _plan(settings: ResolvedSettings, design: Design) -> Plan:
-    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, design.holdout), design.slicings
+    holdout = design.holdout if settings.cost else None  # only offsets are fitted on a half
+    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout), design.slicings
     most = min(MAX_SLICES, MAX_MODEL_SLICES // len(settings.models))
     for slicing in slicings.searched:
         plan.slice_by(slicing, SlicingPlan(quantiles=slicing in slicings.shown, most_slices=most))

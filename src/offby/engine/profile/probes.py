@@ -40,14 +40,14 @@ class ColumnProfile:
     """A column's distribution, measured from `centre`. Near that the logarithmic grid is fine, even for years."""
 
     def __init__(self, column: str, rows: int, centre: float = 0.0) -> None:
-        self.column, self.centre, self.distribution = column, centre, Distributions(1, rows, carries=True)
+        self.column, self.centre, self.distribution = column, centre, Distributions([1], rows)
         self.least, self.greatest, self.whole = math.inf, -math.inf, True
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self.column)
         if len(values := values[np.isfinite(values)]):
             self._extend(values.min(), values.max(), bool((values == np.floor(values)).all()))
-            self.distribution.add([values - self.centre], [values], None, [np.zeros(len(values), np.int32)])
+            self.distribution.add([values - self.centre], [[values]], None, [np.zeros(len(values), np.int32)])
 
     def merge(self, other: "ColumnProfile") -> None:
         self._extend(other.least, other.greatest, other.whole)
@@ -58,7 +58,7 @@ class ColumnProfile:
         self.whole = self.whole and whole
 
     def quantiles(self, levels: Iterable[float]) -> list[float]:
-        [histogram] = self.distribution.histograms(0)
+        [[histogram]] = self.distribution.histograms(0)
         return [self.centre + histogram.quantile(level) for level in levels]
 
     def edges(self, bins: int) -> tuple[float, ...]:
