@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import offby
-
-QUICK = {"large_errors": {"top": 0}, "threads": 1, "report": False}
+import trials
+from trials import QUICK
 
 
 @cache
@@ -125,6 +125,53 @@ CLAIMS = {
 }
 
 
+BACKTESTS = {
+    "200 series × 28 days; a fifth of the variance shared per day, a tenth per series": trials.panel,
+    "The same with a day-to-day correlation of 0.7": partial(trials.panel, correlation=0.7),
+    "The same with 4 series": partial(trials.panel, series=4),
+    "The same with 4 days": partial(trials.panel, days=4),
+    "50 series × 28 cutoffs with 7 overlapping horizons": partial(trials.overlapping, series=50),
+}
+sizes, by_day = trials.different_sizes, trials.daily_slices
+FALSE_CLAIMS = {
+    "A winner: 5 repeats of cross-validation, with `id: [row, repeat]`": trials.repeated_folds,
+    "A winner: rare huge errors, by RMSE": trials.rare_huge_errors,
+    "A finding: the backtest sliced by weekday": partial(trials.sliced_panel, [{"column": "ds", "by": "weekday"}]),
+    "The same by day": partial(trials.sliced_panel, [{"column": "ds", "by": "day"}]),
+    "The same by series": partial(trials.sliced_panel, ["unique_id"]),
+    "A finding: 95% zeros, 100 slices of 60 rows, the true mean predicted": trials.mostly_zeros,
+    "A finding: a perfect model, 30 slices of 1 to 1,000 in size, proportional noise": partial(
+        sizes, "proportional", None
+    ),
+    "The same with Poisson noise": partial(sizes, "Poisson", None),
+    "The same with overdispersed counts": partial(sizes, "overdispersed", None),
+    "The same with lognormal noise of σ = 1": partial(sizes, "skewed", None),
+    "The same with a floor of noise": partial(sizes, "with a floor", None),
+    "The same in 8 slices, so that the floor shows in the smallest alone": partial(
+        sizes, "with a floor", None, slices=8
+    ),
+    "A finding: 50 slices over 28 days, each drifting with a correlation of 0.7": partial(by_day, 0, correlation=0.7),
+    "The same with 0.9": partial(by_day, 0, correlation=0.9),
+    "A 10% gate on MAE fails: equal models, 50 slices of 60 rows": partial(trials.gate_per_slice, False, 1),
+    "The same with `clearly`": partial(trials.gate_per_slice, True, 1),
+    "A `data_error`: 20,000 clean lognormal rows": partial(trials.clean_tail, "lognormal"),
+    "The same, Pareto": partial(trials.clean_tail, "Pareto"),
+}
+FAULTS = {
+    "Ranks first: the third smallest of those 30 slices 50% over, proportional noise": partial(
+        sizes, "proportional", "over"
+    ),
+    "The same with Poisson noise": partial(sizes, "Poisson", "over"),
+    "Twice as noisy instead, proportional noise": partial(sizes, "proportional", "noisy"),
+    "The same in the smallest slice": partial(sizes, "proportional", "noisy", faulty=0),
+    "Twice as noisy, Poisson noise": partial(sizes, "Poisson", "noisy"),
+    "Found: one of 50 slices off by half a standard deviation, 28 days of 10 rows": partial(by_day, 0.5),
+    "The same with a fifth of the variance shared per day": partial(by_day, 0.5, shared=0.2),
+    "Ranks first: one of 200 series off by 10 standard deviations, sliced by series": trials.one_series_off,
+    "A `clearly` gate fails: one of 50 slices of 60 rows 2.5 times as bad": partial(trials.gate_per_slice, True, 2.5),
+}
+
+
 def main(runs=2400):
     with ProcessPoolExecutor() as pool:
 
@@ -138,6 +185,16 @@ def main(runs=2400):
         print(f"\n| Claim ({runs // 6:,} runs) | Share of runs |\n|---|---|")
         for name, trial in CLAIMS.items():
             line(name, trial, runs // 6)
+        print(f"\n| Backtest of equal models ({runs // 3:,} runs) | A winner | Bias covered |\n|---|---|---|")
+        for name, draw in BACKTESTS.items():
+            line(name, partial(trials.backtest, draw), runs // 3)
+        print(f"\n| Lognormal target ({runs:,} runs) | RMSE covered | `sure` passes at the truth |\n|---|---|---|")
+        for rows in (200, 2000):
+            line(f"{rows:,} rows", partial(trials.lognormal_rmse, rows), runs)
+        for title, table in (("Nothing to find", FALSE_CLAIMS), ("Something to find", FAULTS)):
+            print(f"\n| {title} ({runs // 3:,} runs) | Share of runs |\n|---|---|")
+            for name, trial in table.items():
+                line(name, trial, runs // 3)
 
 
 if __name__ == "__main__":

@@ -13,5 +13,7 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_freeze_count():  # the program, such as the command line, has chosen to set lasting objects aside
+            gc.freeze()
         if was_enabled:
             gc.enable()
