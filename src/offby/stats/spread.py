@@ -46,7 +46,8 @@ def spread_of(scorer: Scorer, model: Model, squared_errors: SizeCurve) -> Spread
     usual = expected * within / sums.per_slicing(np.where(known, weight * (1 - 1 / rows), 0))
     usual[OVERALL] = 0
     one_sided = np.minimum(under, over) < _ONE_SIDED
-    # Errors without skew have a variance that says nothing of their mean, so their own is safe to use.
-    raised = min(1 + scorer.row_skew(score(point.BIAS, model)) ** 2, _MOST_RAISED)
+    # A missing tail can only fake a bias towards the other side. Without skew it can fake none.
+    skew = scorer.row_skew(score(point.BIAS, model))
+    raised = np.where(bias * skew < 0, min(1 + skew**2, _MOST_RAISED), 1)
     floor = np.where(one_sided, usual, np.minimum(usual, raised * own))
     return Spread(np.nan_to_num(np.sqrt(floor / rows)), np.where(one_sided & (usual > own), np.sqrt(usual / own), 1))
