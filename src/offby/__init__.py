@@ -7,7 +7,7 @@ from offby.errors import ConfigError, GateFailed, InputRefused, OffbyError, Pass
 from offby.version import __version__
 
 if TYPE_CHECKING:
-    from offby.api import Result, evaluate, history, load, schema
+    from offby.api import Result, compare, evaluate, history, load, schema
     from offby.metrics.definition import Best, Domain, Metric, Statistic, Unit
     from offby.orchestration.flow import evaluation_flow
     from offby.orchestration.triggering import trigger
@@ -25,6 +25,7 @@ __all__ = [
     "Statistic",
     "Unit",
     "__version__",
+    "compare",
     "evaluate",
     "evaluation_flow",
     "history",
@@ -35,7 +36,7 @@ __all__ = [
 
 # Loaded on first use, so that `offby --help` needs no pandas and `offby.evaluate` no Prefect.
 _HOMES = {
-    **dict.fromkeys(["Result", "evaluate", "history", "load", "schema"], "offby.api"),
+    **dict.fromkeys(["Result", "compare", "evaluate", "history", "load", "schema"], "offby.api"),
     **dict.fromkeys(["Best", "Domain", "Metric", "Statistic", "Unit"], "offby.metrics.definition"),
     "evaluation_flow": "offby.orchestration.flow",
     "trigger": "offby.orchestration.triggering",

@@ -2,15 +2,18 @@
 
 import os
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from offby import pipeline
 from offby.config.loading import ConfigSource, load_config
+from offby.errors import ConfigError
 from offby.reading.inputs import locate
 from offby.report import pages, terminal
 from offby.results import tables
+from offby.results.by_period import values_by_period
+from offby.results.comparing import changes_between
 from offby.results.history import History, latest
 from offby.results.run import Run, read_run
 from offby.storage import Location
@@ -126,8 +129,24 @@ def load(folder: Path) -> Result:
     return Result(read_run(latest(Location.at(folder))))
 
 
-def history(folder: Path = "results", *, last: int | None = None) -> pd.DataFrame:
-    """The overall metrics of the runs in OUTPUT or OUTPUT/NAME, oldest first: one row per run, model and metric."""
+def compare(before: "Path | Result", after: "Path | Result") -> pd.DataFrame:
+    """The `changes` from one run to another. Each is a `Result`, or a folder as `load` takes it."""
+    runs = ((run if isinstance(run, Result) else load(run))._run for run in (before, after))
+    return tables.to_pandas("changes", changes_between(*runs))
+
+
+def history(
+    folder: Path = "results", by: Literal["run", "period"] = "run", slice: str | None = None, *, last: int | None = None
+) -> pd.DataFrame:
+    """The metrics of the runs in OUTPUT or OUTPUT/NAME, oldest first.
+
+    By run, one row per run, model and metric. By period, one per period of the data, model and metric, with every row
+    counted once; and with `slice`, which names one of the slicings, per slice too. `last` counts runs or periods.
+    """
+    if by == "period":
+        return values_by_period(History.under(Location.at(folder)), slice, last)
+    if by != "run" or slice is not None:
+        raise ConfigError('The history is by "run" or by "period", and only that by period has slices.')
     records = [
         run for of_name in History.under(Location.at(folder)) for run in reversed(list(islice(of_name.records(), last)))
     ]

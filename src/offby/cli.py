@@ -58,6 +58,16 @@ Stored = Annotated[
 ]
 
 
+OneRun = Annotated[str, Argument(metavar="RUN", help="A run's folder, or OUTPUT/NAME for its newest run.")]
+
+_RUNS_SHOWN = 20
+
+
+class Grain(StrEnum):
+    RUN = "run"
+    PERIOD = "period"
+
+
 class Format(StrEnum):
     CSV = "csv"
     XLSX = "xlsx"
@@ -174,28 +184,72 @@ def history(
     ] = None,
     config: ConfigFile = None,
     metric: Annotated[str | None, option("--metric", metavar="NAME", help="Default: the deciding one.")] = None,
-    last: Annotated[int, Option(min=1, metavar="N", help="How many runs.")] = 20,
+    by: Annotated[Grain, Option(help="A line for each run, or for each period of the data.")] = Grain.RUN,
+    slicing: Annotated[
+        str | None, option("--slice", metavar="COLUMN", help="By period: for each of its slices.")
+    ] = None,
+    last: Annotated[int | None, Option(min=1, metavar="N", help="How many (default: 20 runs, or all periods).")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show a metric across the stored runs."""
+    """Show a metric across the stored runs, or across the periods of their data."""
     from offby import api
     from offby.report import terminal
     from offby.results.history import History
     from offby.storage import Location
 
     folder = _stored(folder, config)
+    if by is Grain.PERIOD or slicing:
+        _history_by_period(folder, slicing, metric, last, as_json)
+        return
+    last = last or _RUNS_SHOWN
     histories = [
         records for of_name in History.under(Location.at(folder)) if (records := list(islice(of_name.records(), last)))
     ]
     known = list(dict.fromkeys(name for records in histories for run in records for name in run["metrics"]))
-    metric = metric if metric in known else metric and metric.lower()
-    if metric and metric not in known:
-        raise ConfigError(f'These runs have no metric "{metric}". {suggestion(metric, known)}')
+    metric = _known_metric(metric, known)
     if as_json:
         frame = api.history(folder, last=last)
         print((frame[frame.metric == metric] if metric else frame).to_json(orient="records", date_format="iso"))
     for records in [] if as_json else histories:
         console.show(*terminal.history(records[::-1], metric), "")
+
+
+def _history_by_period(folder: str, slicing: str | None, metric: str | None, last: int | None, as_json: bool) -> None:
+    from offby.report import terminal
+    from offby.results.by_period import values_by_period
+    from offby.results.history import History
+    from offby.storage import Location
+
+    histories = History.under(Location.at(folder))
+    frame = values_by_period(histories, slicing, last)
+    metric = _known_metric(metric, list(frame.metric.unique()))
+    if as_json:
+        print((frame[frame.metric == metric] if metric else frame).to_json(orient="records", double_precision=15))
+        return
+    for of_name in histories:
+        if newest := next((record for record in of_name.records() if record.get("history")), None):
+            console.show(*terminal.by_period(frame[frame.name == newest["name"]], metric, newest), "")
+
+
+def _known_metric(metric: str | None, known: list[str]) -> str | None:
+    metric = metric if metric in known else metric and metric.lower()
+    if metric and metric not in known:
+        raise ConfigError(f'These runs have no metric "{metric}". {suggestion(metric, known)}')
+    return metric
+
+
+@app.command()
+def compare(before: OneRun, after: OneRun, as_json: Json = False) -> None:
+    """Show what changed from one stored run to another, overall and per slice."""
+    from offby import api
+    from offby.report import terminal
+
+    runs = api.load(before), api.load(after)
+    changes = api.compare(*runs)
+    if as_json:
+        print(changes.to_json(orient="records", double_precision=15))
+    else:
+        console.show(*terminal.comparison(changes, *(run.record for run in runs)))
 
 
 @app.command()

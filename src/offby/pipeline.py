@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from offby.analyses import ANALYSES
 from offby.config.settings import Config
@@ -18,6 +20,12 @@ from offby.evaluation.columns import needs_of, requirements_of
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.measuring import design_of, measure
 from offby.evaluation.settings import ResolvedSettings
+from offby.monitoring import summing
+from offby.monitoring.changes import Monitor
+from offby.monitoring.checks import history_checks
+from offby.monitoring.panel import DataHistory
+from offby.monitoring.stored import RunSums
+from offby.monitoring.tables import changes_table, periods_table
 from offby.reading.dataset import Dataset
 from offby.reading.inputs import Input
 from offby.report.pages import pages
@@ -52,23 +60,39 @@ def history_of(config: Config, inputs: list[Input]) -> History:
 def score(config: Config, inputs: list[Input], history: History, progress: Progress | None = None) -> Scored:
     """Read, validate and sum every row, and run the analyses."""
     with open_rows(config, inputs, progress) as rows:
-        design = design_of(rows.settings, rows.passes, history.bin_edges())
-        needs = [*(analysis.needs for analysis in ANALYSES), decision.needs]
+        design = design_of(
+            rows.settings, rows.passes, history.bin_edges(), history.cuts() if rows.settings.config.columns.time else ()
+        )
+        needs = [*(analysis.needs for analysis in ANALYSES), summing.needs, decision.needs]
         evidence = measure(rows.settings, design, needs, rows.passes, rows.report, rows.checks)
         answers = answer_all(ANALYSES, evidence, rows.passes)
     return Scored(evidence, answers, record.Provenance(config, inputs, record.rows(rows.dataset, rows.report), design))
 
 
+@np.errstate(all="ignore")  # an undefined value is NaN here, and becomes null on the way out
 def decide(scored: Scored, history: History) -> Run:
-    """Judge the gates, choose the model, and set the run beside the earlier ones."""
-    previous = partial(history.last_passed, record.resolved(scored.evidence.settings))
-    decided = decision.decide(scored.evidence, scored.answers, previous)
-    return record.assemble(scored.provenance, scored.evidence, scored.answers, decided, history)
+    """Set the run beside the earlier ones, judge the gates and choose the model."""
+    evidence, opened = scored.evidence, record.opening(scored.provenance, scored.evidence)
+    tonight = summing.tonight(evidence, opened["config"], opened["run_id"])
+    history.look_for_renamed()
+
+    def decided(earlier: list[RunSums]) -> Run:
+        contents, monitor = scored.answers.tables, None
+        if tonight:
+            monitor = Monitor(DataHistory([tonight.sums, *earlier]), evidence.settings.config.reference)
+            metrics = {metric.name: metric for metric in [evidence.settings.loss, *evidence.metrics]}
+            contents |= {"changes": changes_table(monitor, metrics), "periods": periods_table(monitor.history)}
+        without_sums = sum(not found.get("history") for found in history.records()) if tonight else 0
+        contents["checks"] = [*contents.get("checks", ()), *history_checks(evidence, monitor, without_sums)]
+        made = decision.decide(evidence, scored.answers, partial(history.last_passed, opened), monitor, history.skipped)
+        return record.assemble(opened, contents | {"gates": made.gates}, made, history, tonight)
+
+    return history.with_sums(decided) if tonight else decided([])
 
 
 def save(run: Run, output: str, with_report: bool) -> Run:
     folder = Location.at(output) / run.record["name"] / run.record["run_id"]
-    run = Run(run.record | {"path": str(folder)}, run.tables)
+    run = replace(run, record=run.record | {"path": str(folder)})
     write_run(run, folder, pages(run, with_report))
     return run
 

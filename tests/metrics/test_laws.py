@@ -155,6 +155,7 @@ def test_values_match_independent_formulas(weight):
     short = np.minimum(p, 70) - y
     by_store = frame.assign(w=w, squared=w * e**2).groupby("store")[["w", "squared"]].sum()
     expected = {name: metric(y, p, sample_weight=w) for name, metric in SCIKIT_LEARN.items()} | {
+        "outcome_rate": 1,
         "bias": mean(e),
         "under_rate": mean(e < 0),
         "over_rate": mean(e > 0),

@@ -6,7 +6,7 @@ has a column, which is null in the rows that lack it. The schema's metadata says
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -54,17 +54,21 @@ def from_arrow(table: pa.Table) -> Aggregates:
     return Aggregates(slicings, about["weight_column"], about["blocks"], tuple(about["approximate"]))
 
 
-def labels_as_lists(sums: SliceSums) -> pa.Array:
-    """Per slice, its label under each key."""
-    flat, keys = pa.concat_arrays([*sums.labels, pa.array([], pa.string())]), len(sums.labels)
-    by_slice = flat.take(np.arange(len(flat)).reshape(keys, len(sums)).T.ravel())
-    return pa.ListArray.from_arrays(np.arange(len(sums) + 1, dtype=np.int32) * keys, by_slice)
+def labels_as_lists(labels: Sequence[pa.Array]) -> pa.Array:
+    """Per slice, its label under each key. Without keys there is one slice."""
+    flat, keys, slices = (
+        pa.concat_arrays([*labels, pa.array([], pa.string())]),
+        len(labels),
+        len(labels[0]) if labels else 1,
+    )
+    by_slice = flat.take(np.arange(len(flat)).reshape(keys, slices).T.ravel())
+    return pa.ListArray.from_arrays(np.arange(slices + 1, dtype=np.int32) * keys, by_slice)
 
 
 def _slice_rows(slicing: Slicing, sums: SliceSums) -> pa.Table:
     columns = {
         "slicing": pa.repeat(", ".join(key.column for key in slicing), len(sums)),
-        "labels": labels_as_lists(sums),
+        "labels": labels_as_lists(sums.labels),
     }
     columns |= _prefixed("sum", sums.totals) | _prefixed("max", sums.maxima)
     columns |= _prefixed("actual", vars(sums.actuals) if sums.actuals else {})

@@ -96,6 +96,25 @@ class Periods(GroupKey):
 
 
 @dataclass(frozen=True)
+class Pieces(GroupKey):
+    """The history's periods, cut again where an earlier run began or ended. A label is `PERIOD|NUMBER`.
+
+    Every piece then lies inside or outside each of those runs, so the runs can be joined without counting a row twice.
+    """
+
+    periods: GroupKey
+    cuts: tuple[float, ...] = ()  # ascending instants, each the first of the piece after it
+
+    @staticmethod
+    def period_of(label: str) -> str:
+        return label.rpartition("|")[0]
+
+    def _sort_keys(self, labels: list[str]) -> Sequence[Any]:
+        numbers = (int(label.rpartition("|")[2]) for label in labels)
+        return list(zip(self.periods._sort_keys(list(map(self.period_of, labels))), numbers, strict=True))
+
+
+@dataclass(frozen=True)
 class Blocks:
     """The groups within which rows may depend on each other: clusters, or periods in the order of time."""
 

@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from offby.aggregates.keys import ALL_ROWS, Blocks, HoldoutSplit, Slicing
+from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing
 from offby.metrics.expression import ONE, ZERO, Node, additive_parts, apply
 
 MAX_SLICES = 500_000
+HISTORY_SUMS, HISTORY_SLICES = 1_000_000, 20_000  # slices × periods in a run; slices in one of its slicings
 COUNTED = 0  # as a power of the weight: each row counts once, unless its weight is zero
 
 
@@ -37,6 +38,15 @@ class SlicingPlan:
     by_block: bool = True  # whether it needs intervals, and so its sums per period or cluster
     quantiles: bool = True
     most_slices: int = MAX_SLICES
+    in_history: bool = False  # whether to sum it by the pieces of `AggregationPlan.history`
+    without_outcome: bool = False  # whether to count those rows too, so that a slice of nothing else does not vanish
+
+
+@dataclass(frozen=True)
+class HistoryPlan:
+    pieces: Blocks
+    periods: GroupKey
+    ids: Sequence[str]  # they tell whether two runs over the same times have the same rows
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class AggregationPlan:
     weight: Node = ONE
     blocks: Sequence[Blocks] = ()  # one for each way in which rows may depend on each other
     holdout: HoldoutSplit | None = None  # histograms are kept apart for its two halves
+    history: HistoryPlan | None = None
     slicings: dict[Slicing, SlicingPlan] = field(default_factory=lambda: {ALL_ROWS: SlicingPlan()})
     sliced_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # the first counts the rows
     block_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # those of them wanted by block too
@@ -86,7 +97,7 @@ class AggregationPlan:
     def sum_by_block(self, term: Node, power: int = 1) -> None:
         """Ask for it in every slice, and also in each of the slice's periods and clusters."""
         self.sum(term, power)
-        if self.blocks:
+        if self.blocks or self.history:
             self.block_sums |= {part: None for _, part in weighted_parts(term, self.weight, power)}
 
     def blocks_of(self, slicing: Slicing) -> list[Blocks]:
@@ -107,4 +118,6 @@ class AggregationPlan:
             earlier.by_block or wanted.by_block,
             earlier.quantiles or wanted.quantiles,
             min(earlier.most_slices, wanted.most_slices),
+            earlier.in_history or wanted.in_history,
+            earlier.without_outcome or wanted.without_outcome,
         )

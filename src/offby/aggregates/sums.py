@@ -9,6 +9,7 @@ from offby.aggregates.keys import Blocks, GroupKey, Slicing
 from offby.metrics.expression import ONE, Floats, Ints, Node
 
 ROWS = ONE.name  # the term whose sum counts the rows, whatever their weight
+WITHOUT_OUTCOME = "rows without an outcome"  # counted beside the terms, where a `SlicingPlan` asks for it
 
 
 @dataclass(frozen=True)

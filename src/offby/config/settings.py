@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -198,7 +198,7 @@ class Gate(Section):
     model: str | None = None
     min: Bound | None = None
     max: Bound | None = None
-    against: Literal["baseline", "previous"] | None = None
+    against: Literal["baseline", "previous", "reference"] | None = None
     max_worse: Bound | None = Field(None, gt=-1)
     sure: bool = False
     clearly: bool = False
@@ -211,11 +211,13 @@ class Gate(Section):
         if (self.min is None and self.max is None) == (self.against is None):
             raise ValueError("a gate needs either `min` or `max`, or else `against`")
         if self.max_worse is not None and not self.against:
-            raise ValueError("`max_worse` needs `against: baseline` or `against: previous`")
+            raise ValueError("`max_worse` needs `against`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`")
         if self.sure and self.clearly:
             raise ValueError("give `sure` or `clearly`, not both")
+        if self.sure and self.against == "reference":
+            raise ValueError("`against: reference` fails only for a clear change, so it takes no `sure`")
         if self.per and self.where:
             raise ValueError("give `per` or `where`, not both")
         return self
@@ -246,6 +248,28 @@ class LargeErrors(Section):
 class Intervals(Section):
     level: float = Field(0.95, ge=0.5, lt=1)
     independent: bool = False
+
+
+class Reference(Section):
+    """The periods of the history that the recent ones are compared with."""
+
+    first: int | None = Field(None, ge=5, le=10_000)
+    start: Text | None = Field(None, alias="from")
+    to: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        ends = [end for end in (self.start, self.to) if end is not None]
+        if len(ends) != (2 if self.first is None else 0):
+            raise ValueError("give either `first`, or both `from` and `to`")
+        if not all(re.fullmatch(r"-?\d+(\.\d+)?", end) for end in ends):
+            try:
+                first, last = (date.fromisoformat(end) for end in ends)
+            except ValueError:
+                raise ValueError("write `from` and `to` as dates such as 2025-01-31, or both as steps") from None
+            if first > last:
+                raise ValueError("`from` is after `to`")
+        return self
 
 
 class Training(Section):
@@ -309,6 +333,8 @@ class Config(Section):
     own_schema: Code = Field(None, alias="schema")
     large_errors: LargeErrors = Field(default_factory=LargeErrors)
     gates: Several[Gate] = Field([], max_length=1000)
+    period: Literal["hour", "day", "week", "month"] = "day"
+    reference: Reference | None = None
     schedule: Annotated[Schedule, BeforeValidator(_named_by("cron"))] | None = None
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)

@@ -1,21 +1,24 @@
 """Whether a run keeps the bounds that the settings give it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.decision.checks import GateCheck, Outcome
+from offby.decision.reference import against_reference
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedGate, ResolvedSettings
 from offby.metrics.definition import Best, score
 from offby.metrics.expression import ONE, Floats
 from offby.metrics.rows import Model
+from offby.monitoring.changes import Monitor
+from offby.monitoring.outcomes import Stopped
 from offby.stats.inference import Estimate, Interval, holm, special
 from offby.stats.plan import Plan
 from offby.stats.ranking import p_of_ratio
@@ -24,49 +27,8 @@ from offby.stats.view import OVERALL
 from offby.tables import Row
 
 _SURE_SKEW = 2  # times the usual allowance for a long tail, so that `sure` errs on the safe side
+_FEW_OUTCOMES = 0.5  # of the overall rate: a slice that is too small only for that is not skipped
 _ON_THE_LIMIT = 1e-12  # of the value's size: a margin below this is rounding, and passes
-
-
-class Outcome(Enum):
-    WITHIN = auto()
-    BEYOND = auto()
-    NOT_SURE = auto()  # within the limit, but `sure` asks for the whole interval to be
-    NOT_CLEARLY = auto()  # beyond the limit, but `clearly` asks for more than chance could give
-    UNTESTABLE = auto()  # the same in a slice without an interval
-    UNDEFINED = auto()
-    BASELINE_UNDEFINED = auto()
-    NOTHING_EARLIER = auto()  # no earlier run has passed, or it lacks this value
-    TOO_SMALL = auto()  # one slice of many
-    TOO_FEW_ROWS = auto()  # the only one
-    NO_SUCH_SLICE = auto()
-    NO_SLICE_LARGE_ENOUGH = auto()
-
-    @property
-    def passed(self) -> bool | None:
-        """None for a slice that is skipped."""
-        if self in (Outcome.TOO_SMALL, Outcome.UNTESTABLE):
-            return None
-        return self in (Outcome.WITHIN, Outcome.NOT_CLEARLY, Outcome.NOTHING_EARLIER)
-
-
-@dataclass(frozen=True)
-class GateCheck:
-    """One gate's judgement of one model in one slice."""
-
-    number: int  # of the gate, from 1
-    gate: ResolvedGate
-    model: Model
-    outcome: Outcome
-    position: int | None = None  # among the shown slices; None where there is none to judge
-    rows: int = 0
-    value: float = math.nan
-    note: str | None = None  # why the value is undefined
-    limit: float = math.nan
-    either_way: bool = False  # whether the limit is a distance from the metric's nominal value
-    reference: float = math.nan  # the baseline's or the earlier run's value
-    earlier_run: str | None = None
-    has_interval: bool = False
-    within_noise: bool = False  # whether the margin's interval holds zero
 
 
 @dataclass(frozen=True)
@@ -76,6 +38,15 @@ class EarlierRun:
 
 
 Previous = Callable[[str], EarlierRun | None]  # for a metric, the last run that passed
+
+
+@dataclass(frozen=True)
+class Past:
+    """What gates know beyond this run's values."""
+
+    previous: Previous
+    monitor: Monitor | None
+    stopped: Mapping[int, Stopped]  # by position
 
 
 @dataclass(frozen=True)
@@ -103,12 +74,12 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
                 )
 
 
-def judge(evidence: Evidence, previous: Previous) -> list[GateCheck]:
+def judge(evidence: Evidence, past: Past) -> list[GateCheck]:
     return [
         check
         for number, gate in enumerate(evidence.settings.gates, 1)
         for model in gate.models
-        for check in _Judge(evidence, number, gate, model).checks(previous)
+        for check in _Judge(evidence, number, gate, model).checks(past)
     ]
 
 
@@ -120,20 +91,52 @@ class _Judge:
         self._values, self._check = self._scorer.value(self._score), partial(GateCheck, number, gate, model)
         self._slack = gate.settings.max_worse or 0
 
-    def checks(self, previous: Previous) -> Iterator[GateCheck]:
+    def checks(self, past: Past) -> Iterator[GateCheck]:
         settings, positions = self._gate.settings, self._positions()
-        if settings.against == "previous":
-            bound = self._against_earlier(previous(self._metric.name), positions)
+        if settings.against == "reference":
+            checks = against_reference(self._evidence, past.monitor, self._check(Outcome.NO_WORSE), positions)
         else:
-            bound = self._against_baseline() if settings.against else self._fixed()
-        checks = [self._judged(bound, position) for position in positions]
-        if settings.clearly and checks:
-            checks = self._only_clear_failures(bound, checks)
+            checks = self._against_a_bound(past.previous, positions)
+        checks = [self._with_outcomes(check, past.stopped) for check in checks]
         yield from checks
         if settings.where and not checks:
             yield self._check(Outcome.NO_SUCH_SLICE)
         elif all(check.outcome is Outcome.TOO_SMALL for check in checks):
             yield self._check(Outcome.NO_SLICE_LARGE_ENOUGH)
+
+    def _against_a_bound(self, previous: Previous, positions: list[int]) -> list[GateCheck]:
+        settings = self._gate.settings
+        if settings.against == "previous":
+            bound = self._against_earlier(previous(self._metric.name), positions)
+        else:
+            bound = self._against_baseline() if settings.against else self._fixed()
+        checks = [self._judged(bound, position) for position in positions]
+        return self._only_clear_failures(bound, checks) if settings.clearly and checks else checks
+
+    def _with_outcomes(self, check: GateCheck, stopped: Mapping[int, Stopped]) -> GateCheck:
+        """A slice cannot pass, or be skipped, on the few outcomes that it has left."""
+        sums, position = self._scorer.sums, check.position
+        if not position or self._score.reads_outcomes or not sums.without_outcome[position]:
+            return check
+        if found := stopped.get(position):
+            lacking, since = found.without_outcome, found.since
+            return replace(check, outcome=Outcome.OUTCOMES_MISSING, without_outcome=lacking, since=since)
+        if not sums.n[position] and self._is_not_due(position) and self._gate.settings.per:
+            return replace(check, outcome=Outcome.TOO_SMALL)
+        rates, lacking = self._outcome_rates, int(sums.without_outcome[position])
+        is_thinned = check.rows + lacking >= self._gate.min_rows and rates[position] < _FEW_OUTCOMES * rates[OVERALL]
+        if check.outcome is Outcome.TOO_SMALL and is_thinned and not self._is_not_due(position):
+            return replace(check, outcome=Outcome.OUTCOMES_MISSING, without_outcome=lacking)
+        return check
+
+    def _is_not_due(self, position: int) -> bool:
+        """A slice of the time column may lie ahead, and a missing label may be one that comes with the outcome."""
+        by_time = any(map(self._settings.follows_the_time, self._gate.slicing))
+        return by_time or None in self._names.row(position)["slice_values"]
+
+    @cached_property
+    def _outcome_rates(self) -> Floats:
+        return self._scorer.sums.outcome_rate()
 
     def _positions(self) -> list[int]:
         if not (slicing := self._gate.slicing):
@@ -164,7 +167,8 @@ class _Judge:
 
     def _outcome(self, bound: _Bound, position: int) -> Outcome:
         settings, value, limit = self._gate.settings, self._values.value[position], bound.limit[position]
-        if self._scorer.sums.n[position] < self._gate.min_rows:
+        sums = self._scorer.sums
+        if sums.n[position] + self._score.reads_outcomes * sums.without_outcome[position] < self._gate.min_rows:
             return Outcome.TOO_SMALL if settings.per else Outcome.TOO_FEW_ROWS
         if np.isnan(value):
             return Outcome.UNDEFINED

@@ -1,15 +1,22 @@
 """The gates and the verdict of one run, as they are stored."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from offby.decision import gates, verdict, wording
-from offby.decision.gates import GateCheck, Previous
+from offby.decision.checks import GateCheck, Outcome
+from offby.decision.gate_wording import gate_message
+from offby.decision.gates import Past, Previous
+from offby.decision.news import News
+from offby.decision.story import story_of
 from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
+from offby.monitoring.changes import Monitor
+from offby.monitoring.outcomes import stopped_slices
 from offby.stats.plan import Plan
 from offby.tables import COUNT, MODEL, NUMBER, ROWS, SLICE, TEXT, TRUTH, Row, optional, required, schema
 
@@ -39,10 +46,22 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 
 @np.errstate(all="ignore")  # an undefined value is NaN here, and is judged as that
-def decide(evidence: Evidence, answers: Answers, previous: Previous) -> Decision:
-    checks = gates.judge(evidence, previous)
+def decide(
+    evidence: Evidence, answers: Answers, previous: Previous, monitor: Monitor | None, skipped: Collection[str]
+) -> Decision:
+    """`skipped` comes to hold the ids of the earlier runs that turn out to be damaged."""
+    stopped = stopped_slices(evidence)
+    checks = gates.judge(evidence, Past(previous, monitor, {found.position: found for found in stopped}))
     found = verdict.decide(evidence, answers, checks)
-    sentences = wording.verdict_sentences(found, evidence.settings)
+    chosen, news = found.shipping.ship or found.best, News(stopped, evidence.shown.names)
+    if monitor and chosen:
+        failed = [(check.model, check.gate.metric) for check in checks if check.outcome is Outcome.GOT_WORSE]
+        story = story_of(monitor, evidence.settings, chosen.model, list(dict.fromkeys(failed)))
+        outline = monitor.history.newest.outline
+        news = replace(
+            news, story=story, by=outline["period"], today=outline["to"], waiting=_waiting(monitor, evidence, checks)
+        )
+    sentences = wording.verdict_sentences(found, news, evidence.settings)
     stored = {
         "ship": found.shipping.ship.model.name if found.shipping.ship else None,
         "metric": found.metric.name,
@@ -54,10 +73,19 @@ def decide(evidence: Evidence, answers: Answers, previous: Previous) -> Decision
         "constant": found.constant and {"prediction": found.constant.prediction, "value": found.constant.value},
     }
     passed = all(check.outcome.passed is not False for check in checks)
-    return Decision(passed, [_row(check, evidence) for check in checks], stored)
+    return Decision(passed, [_row(check, evidence, news, skipped) for check in checks], stored)
 
 
-def _row(check: GateCheck, evidence: Evidence) -> Row:
+def _waiting(monitor: Monitor, evidence: Evidence, checks: list[GateCheck]) -> str | None:
+    """Why there is nothing to compare with yet, where the settings ask for a comparison."""
+    notes = (check.note for check in checks if check.outcome is Outcome.NO_REFERENCE and check.is_waiting)
+    if note := next(notes, None):
+        return note
+    first = next(monitor.history.series(), None)
+    return monitor.windows(first).waiting if first and evidence.settings.config.reference else None
+
+
+def _row(check: GateCheck, evidence: Evidence, news: News, skipped: Collection[str]) -> Row:
     names, labels = evidence.shown.names, check.gate.wanted_labels
     if check.position is None:
         named = {
@@ -75,5 +103,5 @@ def _row(check: GateCheck, evidence: Evidence) -> Row:
         "limit": check.limit,
         "n": check.rows,
         "passed": check.outcome.passed,
-        "message": wording.gate_message(check, evidence.settings, names),
+        "message": gate_message(check, evidence.settings, news, skipped),
     }

@@ -10,7 +10,7 @@ from offby.analyses.constant import Constant
 from offby.analyses.costs import Cheapest, Scenarios
 from offby.analyses.large_errors.effects import SuspectEffects, SuspectRows
 from offby.analyses.offsets import Offset, Offsets
-from offby.decision.gates import GateCheck
+from offby.decision.checks import GateCheck
 from offby.decision.shipping import Rival, Shipping, Standing, choose, rivals_of
 from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence

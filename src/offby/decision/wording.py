@@ -1,17 +1,15 @@
-"""The gates and the verdict in plain words. Nothing is decided here."""
+"""The verdict in plain words. Nothing is decided here."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from offby.analyses.constant import SAME_VALUE
 from offby.analyses.offsets import ALL_ROWS_MEASURED
-from offby.decision.gates import GateCheck, Outcome
+from offby.decision.news import News
 from offby.decision.shipping import Rival, Standing
 from offby.decision.verdict import Verdict
 from offby.evaluation.settings import ResolvedSettings
-from offby.evaluation.slices import SliceNames
 from offby.metrics.definition import Best
 from offby.metrics.rows import Model
 from offby.stats.scorer import NO_INTERVAL
@@ -19,69 +17,19 @@ from offby.words import amount, count, listing, metric_title, metric_value, numb
 
 _EXTREMES = {Best.LOWEST: "lowest", Best.HIGHEST: "highest", Best.ZERO: "best"}
 _MOST_FURTHER = 3  # sentences after the opening
-_LARGE_MARGIN = 0.5  # of the larger of value and limit
 _MOST_NAMED = 4  # models in one list; with more rivals than this, their values are left out too
 
 
-def gate_message(check: GateCheck, settings: ResolvedSettings, names: SliceNames) -> str:
-    subject = f"{metric_title(check.gate.metric.name)} of {check.model.name}"
-    where = f" where {names.describe(check.position)}" if check.position else ""
-    return f"{subject}{where} {_judgement(check, settings)}."
-
-
-def _judgement(check: GateCheck, settings: ResolvedSettings) -> str:
-    gate = check.gate
-    shown = partial(metric_value, kind=gate.metric.unit, unit=settings.config.unit)
-    value = f"is {shown(check.value)}"
-    match check.outcome:
-        case Outcome.NO_SUCH_SLICE:
-            return f"cannot be judged: no row has {', '.join(gate.columns)} = {', '.join(gate.wanted_labels)}"
-        case Outcome.NO_SLICE_LARGE_ENOUGH:
-            return f"cannot be judged: no slice has {gate.min_rows} rows"
-        case Outcome.TOO_SMALL:
-            return f"is skipped: {count(check.rows, 'row')}, fewer than {gate.min_rows}"
-        case Outcome.TOO_FEW_ROWS:
-            return f"cannot be judged: {count(check.rows, 'row')}, fewer than {gate.min_rows}"
-        case Outcome.UNDEFINED:
-            return f"is undefined: {check.note}"
-        case Outcome.BASELINE_UNDEFINED:
-            return f"{value}, and that of {settings.baseline.name} is undefined"
-        case Outcome.NOTHING_EARLIER if check.earlier_run:
-            return f"{value}, and run {check.earlier_run} has no such value to compare with"
-        case Outcome.NOTHING_EARLIER:
-            return f"{value}, and no earlier run has passed to compare with"
-    side = "within" if check.outcome in (Outcome.WITHIN, Outcome.NOT_SURE) else "beyond"
-    words = f"{value}, {side} the limit of {shown(check.limit)}{' either way' if check.either_way else ''}"
-    if gate.settings.against:
-        words += f" from {shown(gate.metric.nominal)}" if gate.metric.nominal else ""
-        whose = f"run {check.earlier_run}" if check.earlier_run else settings.baseline.name
-        words += f" ({whose} has {shown(check.reference)}{_allowance(gate.settings.max_worse)})"
-    if check.outcome is Outcome.NOT_SURE:
-        return f"{words}, but {'its interval is not' if check.has_interval else 'there is no interval'}"
-    if check.outcome is Outcome.NOT_CLEARLY:
-        return f"{words}, but not clearly{' for one of many slices' if gate.settings.per else ''}"
-    if check.outcome is Outcome.UNTESTABLE:
-        return f"{words}, but is skipped: there is no interval to say whether clearly"
-    if not check.within_noise or gate.settings.clearly:
-        return words
-    is_large = abs(abs(check.value) - abs(check.limit)) > _LARGE_MARGIN * max(abs(check.value), abs(check.limit))
-    return f"{words}; {'the interval is too wide to be sure' if is_large else 'the margin is within noise'}"
-
-
-def _allowance(max_worse: float | None) -> str:
-    if not max_worse:
-        return ""
-    return f", and {abs(max_worse) * 100:g}% {'worse is allowed' if max_worse > 0 else 'better is needed'}"
-
-
-def verdict_sentences(verdict: Verdict, settings: ResolvedSettings) -> list[str]:
-    """What to ship and why, and then the most useful of what else there is to say."""
+def verdict_sentences(verdict: Verdict, news: News, settings: ResolvedSettings) -> list[str]:
+    """Any clear change, what to ship and why, and then the most useful of what else there is to say."""
     if not verdict.best:
         why = verdict.unranked[settings.baseline.name]
         return [f"Ship nothing: {metric_title(verdict.metric.name)} is undefined ({why})."]
     words = _VerdictWords(verdict, settings, verdict.best.model.name, verdict.best.value)
     further = (
+        news.stopped_sentence(),
         words.suspects(),
+        news.waiting_sentence(),
         words.unranked(),
         words.constant(),
         words.band(),
@@ -90,7 +38,8 @@ def verdict_sentences(verdict: Verdict, settings: ResolvedSettings) -> list[str]
         words.other_aims(),
         words.scenarios(),
     )
-    return [" ".join(filter(None, [words.choice(), words.ruled_out()])), *list(filter(None, further))[:_MOST_FURTHER]]
+    opening = " ".join(filter(None, [news.story_sentence(settings), words.choice(), words.ruled_out()]))
+    return [opening, *list(filter(None, further))[:_MOST_FURTHER]]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offby.aggregates.keys import Blocks, Slicing
-from offby.aggregates.plan import SlicingPlan
+from offby.aggregates.plan import HISTORY_SLICES, HISTORY_SUMS, SlicingPlan
 from offby.compiled.index import Index
 from offby.compiled.kernel import CellLayout, absorb, aligned_zeros
 from offby.compiled.scans import cell_numbers
@@ -25,6 +25,10 @@ class FilledCells:
     slots: Ints
     first_blocks: Ints
     cells: Floats
+
+
+def fits_the_history(slices: int, pieces: int) -> bool:
+    return slices <= HISTORY_SLICES and slices * pieces <= HISTORY_SUMS
 
 
 class SliceIndex:
@@ -71,8 +75,9 @@ class SliceIndex:
 class CellTable:
     """A cell for each slot and run of blocks. A run is 2**`shift` neighbouring blocks."""
 
-    def __init__(self, slices: SliceIndex, blocks: Blocks | None, layout: CellLayout) -> None:
+    def __init__(self, slices: SliceIndex, blocks: Blocks | None, layout: CellLayout, in_history: bool = False) -> None:
         self.slices, self.blocks, self.layout, self.shift = slices, blocks, layout, 0
+        self._in_history = in_history
         self.cells = aligned_zeros(self.runs, layout.width)
 
     @property
@@ -93,6 +98,12 @@ class CellTable:
         self.locate(filled.slots, filled.first_blocks, numbers)
         absorb(self.cells, numbers, filled.cells, self.layout)
 
+    def count(self, slots: Ints, blocks: Ints) -> None:
+        """Add 1 to the first sum of each row's cell."""
+        numbers = np.empty(len(slots), np.int32)
+        self.locate(slots, blocks, numbers)
+        np.add.at(self.cells[:, 0], numbers, 1.0)
+
     def filled(self) -> FilledCells:
         """The cells of every slot."""
         self._make_room()
@@ -102,7 +113,8 @@ class CellTable:
     def _make_room(self) -> None:
         """The runs depend only on the number of slices, which only grows: so not on the order of the rows."""
         old_cells, old_runs, old_shift, slices = self.cells, self.runs, self.shift, len(self.slices)
-        while slices * self.runs > CELL_BUDGET and self.runs >= 2 * _FEWEST_RUNS:
+        kept_apart = self._in_history and fits_the_history(slices, self.block_count)
+        while not kept_apart and slices * self.runs > CELL_BUDGET and self.runs >= 2 * _FEWEST_RUNS:
             self.shift += 1
         if self.shift != old_shift or slices * self.runs > len(old_cells):
             self.cells = aligned_zeros(math.ceil(_GROWTH * slices) * self.runs, self.layout.width)

@@ -16,9 +16,10 @@ from offby.aggregates.keys import (
     GroupKey,
     HoldoutSplit,
     Periods,
+    Pieces,
     Values,
 )
-from offby.metrics.expression import Ints
+from offby.metrics.expression import Floats, Ints
 from offby.reading.batch import Batch
 from offby.reading.hashing import hash_rows
 from offby.reading.values import Encoded, encode, to_text, truths, used
@@ -46,6 +47,8 @@ def observed_labels(key: GroupKey, batch: Batch) -> pa.Array:
     """The distinct labels that some row has."""
     if isinstance(key, Periods):  # without a code for every row
         return period_labels(key, used(*_ticks(key, batch))).values.unique()
+    if isinstance(key, Pieces) and not key.cuts:
+        return pc.binary_join_element_wise(observed_labels(key.periods, batch), "0", "|")
     return used(*labels_of(key, batch)).unique()
 
 
@@ -61,6 +64,18 @@ def block_numbers(blocks: Blocks, batch: Batch) -> Ints:
         return np.asarray(pc.index_in(labels, blocks.label_array).fill_null(0)).take(codes)
 
     return batch.once(("blocks", blocks.key), compute)
+
+
+def instants(periods: GroupKey, batch: Batch) -> Floats:
+    """Each row's time in microseconds since 1970, or its step. NaN where it has none."""
+
+    def compute() -> Floats:
+        if not isinstance(periods, Periods):
+            return batch.numbers(periods.column)
+        microseconds = batch.times(periods.column).local.cast(pa.int64())
+        return microseconds.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    return batch.once(("instants", periods.column), compute)
 
 
 def period_labels(key: Periods, moments: pa.Array) -> Encoded:
@@ -101,6 +116,22 @@ def _by_period(key: Periods, batch: Batch) -> Encoded:
     ticks = _ticks(key, batch)
     periods = period_labels(key, ticks.values)
     return Encoded(periods.codes.take(ticks.codes), periods.values)
+
+
+@_encode.register
+def _by_piece(key: Pieces, batch: Batch) -> Encoded:
+    codes, periods = labels_of(key.periods, batch)
+    numbers = np.zeros(len(periods), np.int64)
+    if key.cuts:
+        times = instants(key.periods, batch)
+        first, last = np.searchsorted(key.cuts, [np.fmin.reduce(times), np.fmax.reduce(times)], "right")
+        numbers += first
+        if first < last:
+            inside = np.searchsorted(key.cuts[first:last], times, "right")
+            codes, pairs = encode(pa.array(codes * (last - first + 1) + inside))
+            period_codes, numbers = np.divmod(pairs.to_numpy(), last - first + 1)
+            periods, numbers = periods.take(period_codes), numbers + first
+    return Encoded(codes, pc.binary_join_element_wise(periods, pa.array(numbers).cast(pa.string()), "|"))
 
 
 @_encode.register

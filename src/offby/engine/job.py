@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from offby.aggregates.keys import GroupKey, Slicing
+from offby.aggregates.keys import ALL_ROWS, GroupKey, Slicing
+from offby.aggregates.periods import PieceSums
 from offby.aggregates.plan import AggregationPlan, HistogramOf
 from offby.aggregates.samples import Histogram, KeptRows
-from offby.aggregates.sums import Aggregates
+from offby.aggregates.sums import ROWS, Aggregates
 from offby.engine.distribution import Distributions
-from offby.engine.export import slice_sums, slot_quantiles
+from offby.engine.export import named_sums, slot_quantiles
+from offby.engine.extents import Extents
 from offby.engine.grouping import labels_of
 from offby.engine.largest import LargestRows
 from offby.engine.program import Machine, Program, program_for
+from offby.engine.runner import CountsWithoutOutcome
 from offby.engine.slicings import Slicings
 from offby.metrics.expression import ONE, Floats, Node
 from offby.reading.batch import Batch
@@ -30,6 +33,7 @@ class PassResult:
     largest_rows: KeptRows | None
     on_grid: bool  # whether distributions were counted in buckets, and not kept whole
     crowded: set[Node]
+    by_piece: PieceSums | None
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,12 @@ class Job:
             *self.program.columns,
             *(name for term in [plan.weight, *plan.quantiles, *self.histogram_terms] for name in term.columns()),
             *(name for key in keys if key for name in key.columns),
+            *([plan.history.periods.column, *plan.history.ids] if plan.history else ()),
             *([*keep.ids, *keep.numbers, *keep.context] if keep else ()),
         ]
 
 
-class Accumulator:
+class Accumulator(CountsWithoutOutcome):
     """Everything that a job keeps of the rows it has seen. Those of any two workers merge."""
 
     def __init__(self, job: Job) -> None:
@@ -93,6 +98,7 @@ class Accumulator:
         self._quantiles = Distributions([0] * len(plan.quantiles), job.rows, len(job.quantile_sources))
         self._histograms = Distributions(list(map(len, job.carried.values())), job.rows)
         self._largest = LargestRows(plan.rows_to_keep, job.keys, job.numeric) if plan.rows_to_keep else None
+        self._extents = Extents(plan.history) if plan.history else None
         self._machine: Machine | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,8 +124,15 @@ class Accumulator:
             halves = labels_of(plan.holdout, batch).codes if plan.holdout else np.zeros(len(batch), np.int32)
             carried = self._job.carried
             self._histograms.add(by_row(carried), list(map(by_row, carried.values())), weights, [halves])
+        if self._extents:
+            self._extents.add(batch)
         if self._largest and plan.rows_to_keep:
             self._largest.add(batch, by_row(plan.rows_to_keep.errors), weights)
+
+    def add_without_outcome(self, batch: Batch) -> None:
+        self._slicings.count_without_outcome(batch)
+        if self._extents:
+            self._extents.add(batch)
 
     def merge(self, other: "Accumulator") -> None:
         slots_here = self._slicings.merge(other._slicings)
@@ -127,6 +140,8 @@ class Accumulator:
             self._overall += other._overall
         self._quantiles.merge(other._quantiles, [slots_here[slicing] for slicing in self._job.quantile_sources])
         self._histograms.merge(other._histograms, [np.arange(2, dtype=np.int32)])
+        if self._extents and other._extents:
+            self._extents.merge(other._extents)
         if self._largest and other._largest:
             self._largest.merge(other._largest)
 
@@ -134,9 +149,7 @@ class Accumulator:
         self._slicings.roll_up()
         plan, histograms, carried = self._job.plan, self._histograms, self._job.carried
         quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings)
-        sums = slice_sums(
-            self._slicings, self._job.program.terms, self._overall, quantiles.by_slicing, len(plan.block_sums)
-        )
+        sums = named_sums(self._slicings, plan, self._job.program.terms, self._overall, quantiles.by_slicing)
 
         @lru_cache(maxsize=_HISTOGRAMS_AT_HAND)
         def of_term(term: Node) -> list[Histogram]:
@@ -147,6 +160,10 @@ class Accumulator:
 
         weight = None if plan.weight == ONE else plan.weight.op
         kept = self._largest.rows() if self._largest else None
-        return PassResult(
-            Aggregates(sums, weight, plan.blocks), histogram, kept, not histograms.exact, quantiles.crowded
-        )
+        by_piece = None
+        if self._extents and plan.history:
+            overall = sums.by_piece[ALL_ROWS]
+            scored = np.bincount(overall.runs, overall.totals[ROWS], plan.history.pieces.count)
+            by_piece = PieceSums(plan.history.periods, self._extents.pieces(scored), sums.by_piece)
+        aggregates = Aggregates(sums.slicings, weight, plan.blocks)
+        return PassResult(aggregates, histogram, kept, not histograms.exact, quantiles.crowded, by_piece)

@@ -9,7 +9,7 @@ from offby.aggregates.plan import AggregationPlan
 from offby.engine.exact import settle
 from offby.engine.job import Accumulator, Job, PassResult
 from offby.engine.refining import exact_terms, recentred, searches
-from offby.engine.runner import M, Runner
+from offby.engine.runner import CountsWithoutOutcome, M, Runner
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
 from offby.reading.problems import Tally, repeated_id
@@ -35,6 +35,8 @@ class _Scored(Generic[M]):
     def add(self, batch: Batch) -> None:
         if len(scored := self.validator.scored(batch)):
             self.summary.add(scored)
+        if isinstance(self.summary, CountsWithoutOutcome) and (rows := self.validator.without_outcome(batch)):
+            self.summary.add_without_outcome(rows)
 
     def merge(self, other: "_Scored[M]") -> None:
         self.summary.merge(other.summary)

@@ -1,6 +1,7 @@
 """Folding a source's batches into one summary, on every core."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,13 @@ Progress = Callable[[str, int, int], None]  # the stage, its rows so far, and al
 class Mergeable(Protocol):
     def add(self, batch: Batch) -> None: ...
     def merge(self, other: Self, /) -> None: ...
+
+
+class CountsWithoutOutcome(ABC):
+    """A summary that also wants the rows that are not scored because they lack an outcome."""
+
+    @abstractmethod
+    def add_without_outcome(self, batch: Batch) -> None: ...
 
 
 M = TypeVar("M", bound=Mergeable)

@@ -24,18 +24,41 @@ class Destinations:
     cells: Ints  # per table and row
 
 
-class Slicings:
-    """Each slicing has one table with all the sums, and one with the first few for each kind of block."""
+@dataclass(frozen=True)
+class Tables:
+    """Those of one slicing."""
 
+    totals: CellTable  # with all the sums; the others have only the first few
+    by_block: list[CellTable]
+    by_piece: CellTable | None
+    without_outcome: CellTable | None  # a count for each cell of `by_piece`, or else for each slice
+
+    @classmethod
+    def of(cls, index: SliceIndex, plan: AggregationPlan, layout: CellLayout) -> "Tables":
+        """Periods that the history has too are not summed twice: `export.py` joins its pieces into them."""
+        narrow, history = CellLayout(len(plan.block_sums)), plan.history if index.plan.in_history else None
+        pieces, blocks = history.pieces if history else None, plan.blocks_of(index.slicing)
+        return cls(
+            CellTable(index, None, layout),
+            [CellTable(index, kind, narrow) for kind in blocks if not (history and kind.key == history.periods)],
+            CellTable(index, pieces, narrow, in_history=True) if pieces else None,
+            CellTable(index, pieces, CellLayout(1), in_history=True) if index.plan.without_outcome else None,
+        )
+
+    @property
+    def of_scored_rows(self) -> list[CellTable]:
+        return [self.totals, *self.by_block, *filter(None, [self.by_piece])]
+
+    @property
+    def every(self) -> list[CellTable]:
+        return [*self.of_scored_rows, *filter(None, [self.without_outcome])]
+
+
+class Slicings:
     def __init__(self, plan: AggregationPlan, layout: CellLayout) -> None:
         self.indexes = {slicing: SliceIndex(slicing, wanted) for slicing, wanted in plan.slicings.items()}
-        self.totals = {slicing: CellTable(index, None, layout) for slicing, index in self.indexes.items()}
-        self.by_block = {
-            slicing: [CellTable(index, blocks, CellLayout(len(plan.block_sums))) for blocks in plan.blocks_of(slicing)]
-            for slicing, index in self.indexes.items()
-        }
+        self.tables = {slicing: Tables.of(index, plan, layout) for slicing, index in self.indexes.items()}
         self.vocabularies = {key: Vocabulary() for slicing in plan.slicings for key in slicing}
-        self._tables = [*self.totals.values(), *(table for tables in self.by_block.values() for table in tables)]
         self._arrangement = Arrangement([], [])
         self._arranged_for: dict[GroupKey, int] | None = None
         self._rows_in_crosses = 0
@@ -52,6 +75,12 @@ class Slicings:
             table.locate(slots, block_numbers(table.blocks, batch) if table.blocks else slots, out)
         self._check_total()
         return Destinations([cross.cells for cross in crosses] + [table.cells for table in direct], cells)
+
+    def count_without_outcome(self, batch: Batch) -> None:
+        for slicing, tables in self.tables.items():
+            if table := tables.without_outcome:
+                slots = self.slots(batch, slicing)
+                table.count(slots, block_numbers(table.blocks, batch) if table.blocks else slots)
 
     def slots(self, batch: Batch, slicing: Slicing) -> Ints:
         """Each row's slot in one slicing."""
@@ -78,9 +107,9 @@ class Slicings:
         for slicing, theirs in other.indexes.items():
             codes = [numbers[key][their_codes] for key, their_codes in zip(slicing, theirs.codes(), strict=True)]
             slots_here[slicing] = self.indexes[slicing].slots(codes, len(theirs))
-        for table, their_table in zip(self._tables, other._tables, strict=True):
-            filled = their_table.filled()
-            table.absorb(replace(filled, slots=slots_here[table.slices.slicing][filled.slots]))
+            for table, their_table in zip(self.tables[slicing].every, other.tables[slicing].every, strict=True):
+                filled = their_table.filled()
+                table.absorb(replace(filled, slots=slots_here[slicing][filled.slots]))
         return slots_here
 
     def _numbers(self, key: GroupKey, batch: Batch) -> Encoded:
@@ -93,7 +122,8 @@ class Slicings:
         self._rows_in_crosses += rows
         if label_counts != self._arranged_for or self._rows_in_crosses >= _ROLL_UP_ROWS:
             self.roll_up()
-            self._arrangement, self._arranged_for = arrange(self._tables, label_counts, rows), label_counts
+            tables = [table for of_slicing in self.tables.values() for table in of_slicing.of_scored_rows]
+            self._arrangement, self._arranged_for = arrange(tables, label_counts, rows), label_counts
 
     def _check_total(self) -> None:
         indexes = [index for index in self.indexes.values() if index.plan.by_block]

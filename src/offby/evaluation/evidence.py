@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from offby.aggregates.keys import ALL_ROWS, GroupKey, HoldoutSplit, Slicing
+from offby.aggregates.periods import PieceSums
 from offby.aggregates.plan import COUNTED, HistogramOf
 from offby.aggregates.samples import Histogram, KeptRows
 from offby.aggregates.sums import Aggregates
@@ -60,6 +61,7 @@ class Evidence:
     holdout: HoldoutSplit
     histogram: Callable[[HistogramOf], Histogram]
     largest_rows: KeptRows | None
+    by_piece: PieceSums | None  # with a time column
     input_checks: Sequence[Check]
 
     @staticmethod

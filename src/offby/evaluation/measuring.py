@@ -1,11 +1,11 @@
 """The main pass: settle the slices and the kind of dependence, then validate and sum every row."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
-from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing, Values
-from offby.aggregates.plan import MAX_SLICES, SlicingPlan
+from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Pieces, Slicing, Values
+from offby.aggregates.plan import MAX_SLICES, HistoryPlan, SlicingPlan
 from offby.config.settings import Config
 from offby.engine.passes import Passes
 from offby.engine.profile.blocks import Timeline, Window, find_clusters, find_timeline
@@ -33,15 +33,16 @@ class Design:
     blocks: Sequence[Blocks]
     holdout: HoldoutSplit
     window: Window | None
+    pieces: Blocks | None  # of the history
     bin_edges: Edges
 
 
-def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) -> Design:
-    """`earlier_edges` keep bins the same from run to run."""
+def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges, cuts: Sequence[float]) -> Design:
+    """`earlier_edges` keep bins the same from run to run, and `cuts` are where earlier runs begin and end."""
     config = settings.config
     specs = [spec for slicing in settings.slicings for spec in slicing]
     keys = FittedKeys(passes, specs, config.discover, settings.clusters, earlier_edges)
-    timeline = find_timeline(passes, config.columns.time) if config.columns.time else None
+    timeline = find_timeline(passes, config.columns.time, config.period, cuts) if config.columns.time else None
     periods = timeline.periods if timeline and timeline.periods.count > 1 else None
     blocks = _blocks(config, [find_clusters(passes, key) for key in keys.clusters], timeline)
     shown = [ALL_ROWS, *(tuple(keys.sliced[spec] for spec in slicing) for slicing in settings.slicings)]
@@ -54,7 +55,8 @@ def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges) 
     )
     first, *others = sorted(settings.prediction_columns)
     holdout = HoldoutSplit(first, tuple(others), periods or next(iter(blocks), None))
-    return Design(slicings, blocks, holdout, timeline.window if timeline else None, keys.edges)
+    window, pieces = (timeline.window, timeline.pieces) if timeline else (None, None)
+    return Design(slicings, blocks, holdout, window, pieces, keys.edges)
 
 
 def measure(
@@ -71,7 +73,14 @@ def measure(
         ask(settings, plan)
     found = passes.aggregate(plan, report)
     evidence = Evidence(
-        settings, found.aggregates, design.slicings, design.holdout, found.histogram, found.largest_rows, input_checks()
+        settings,
+        found.aggregates,
+        design.slicings,
+        design.holdout,
+        found.histogram,
+        found.largest_rows,
+        found.by_piece,
+        input_checks(),
     )
     if not evidence.overall.sums.overall(ONE) > 0:
         weight = settings.config.columns.weight
@@ -83,7 +92,8 @@ def slice_by_series(plan: Plan, slicings: Iterable[Slicing], settings: ResolvedS
     scores = (score for metric in settings.metrics if metric.per_series for score in settings.scores(metric))
     wanted = SlicingPlan(False, quantiles=any(score.quantiles for score in scores), most_slices=_MAX_SERIES_SLICES)
     for slicing in slicings:
-        plan.slice_by(slicing, wanted)
+        counted = plan.slicings[slicing[:-1]].without_outcome  # so that every slice has its series
+        plan.slice_by(slicing, replace(wanted, without_outcome=counted))
 
 
 def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -> list[Blocks]:
@@ -97,14 +107,24 @@ def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -
 
 def _plan(settings: ResolvedSettings, design: Design) -> Plan:
     holdout = design.holdout if settings.cost else None  # only offsets are fitted on a half
-    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout), design.slicings
+    pieces, history = design.pieces, None
+    if pieces and pieces.named and isinstance(pieces.key, Pieces):
+        history = HistoryPlan(pieces, pieces.key.periods, settings.config.columns.id)
+    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout, history), design.slicings
     most = min(MAX_SLICES, MAX_MODEL_SLICES // len(settings.models))
     for slicing in slicings.searched:
-        plan.slice_by(slicing, SlicingPlan(quantiles=slicing in slicings.shown, most_slices=most))
+        is_shown = slicing in slicings.shown
+        counted = is_shown and _knows_without_outcome(slicing, settings)
+        in_history = is_shown and settings.can_follow(slicing)
+        plan.slice_by(slicing, SlicingPlan(True, is_shown, most, in_history=in_history, without_outcome=counted))
     slice_by_series(plan, slicings.by_series(slicings.shown), settings)
     if slicings.timeline:
         plan.slice_by(slicings.timeline, SlicingPlan(by_block=False, quantiles=False))
     return plan
+
+
+def _knows_without_outcome(slicing: Slicing, settings: ResolvedSettings) -> bool:
+    return all(key.column != settings.actual.op for key in slicing)
 
 
 def _discovered(shown: list[Slicing], keys: list[GroupKey]) -> list[Slicing]:

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any
 
+from offby.aggregates.keys import GroupKey, Slicing
 from offby.aggregates.plan import HistogramOf
 from offby.config import code
 from offby.config.settings import Config, Gate, SliceSpec
@@ -15,6 +16,7 @@ from offby.metrics import catalogue, point
 from offby.metrics.cost import Cost, cost_metric
 from offby.metrics.definition import Metric, Score, score
 from offby.metrics.expression import ONE, Node
+from offby.metrics.ratios import form_of
 from offby.metrics.rows import Model
 from offby.reading.dataset import RMS_SCALE, SCALE
 from offby.words import suggestion
@@ -138,6 +140,14 @@ class ResolvedSettings:
     def actuals_histogram(self) -> HistogramOf:
         return HistogramOf(self.actual, self.actual)
 
+    def follows_the_time(self, cut: SliceSpec | GroupKey) -> bool:
+        """Whether a period's rows all fall in the same few slices, which leaves nothing to follow over periods."""
+        return _follows_the_time(cut, self.config)
+
+    def can_follow(self, slicing: Slicing) -> bool:
+        """Whether the history has a use for it."""
+        return not any(key.column == self.actual.op or self.follows_the_time(key) for key in slicing)
+
     def errors_histogram(self, model: Model) -> HistogramOf:
         """It carries each row's `loss`."""
         return HistogramOf(model.error, score(self.loss, model).mean_terms.loss)
@@ -241,9 +251,27 @@ def _gate(
         ):
             key = "sure" if gate.sure else "clearly"
             raise ConfigError(f"A gate has `{key}: true`, but {metric.name} has no interval. Remove `{key}`.")
+    slicing = _gate_slicing(gate, config)
+    if gate.against == "reference":
+        _require_history(metric, judged, slicing, config)
     per_slice = _GATED_SLICE_ROWS if config.min_rows is None else config.min_rows
     min_rows = (per_slice if gate.per else 0) if gate.min_rows is None else gate.min_rows
-    return ResolvedGate(gate, metric, judged, _gate_slicing(gate, config), min_rows)
+    return ResolvedGate(gate, metric, judged, slicing, min_rows)
+
+
+def _follows_the_time(cut: SliceSpec | GroupKey, config: Config) -> bool:
+    return cut.column == config.columns.time and getattr(cut, "by", None) != "hour_of_day"
+
+
+def _require_history(metric: Metric, models: Iterable[Model], slicing: SlicingSpec, config: Config) -> None:
+    opening = "A gate has `against: reference`, which"
+    if not config.columns.time:
+        raise ConfigError(f"{opening} needs `columns.time`.")
+    if metric is not point.OUTCOME_RATE and not all(form_of(score(metric, model)) for model in models):
+        raise ConfigError(f"{opening} needs a metric that is a ratio of two sums, as mae is and {metric.name} is not.")
+    for spec in slicing:
+        if _follows_the_time(spec, config) or spec.column == config.columns.actual:
+            raise ConfigError(f'{opening} cannot follow slices by "{spec.column}" from period to period.')
 
 
 def _gate_slicing(gate: Gate, config: Config) -> SlicingSpec:

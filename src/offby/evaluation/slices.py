@@ -30,15 +30,22 @@ class SliceNames:
 
     @classmethod
     def of(cls, sums: SliceView) -> "SliceNames":
-        titles, by, shown, exact = _titles(sums.slicings), [], [], []
-        for title, part in zip(titles, sums.parts, strict=True):
-            by.append(pa.repeat(title, len(part)))
-            labels = list(map(_shown, part.labels))
-            shown.append(pc.binary_join_element_wise(*labels, ", ") if labels else pa.array([ALL]))
-            exact.append(labels_as_lists(part))
+        cut = [[key.column for key in slicing] for slicing in sums.slicings]
+        return cls.of_labels(_titles(sums.slicings), cut, [part.labels for part in sums.parts])
+
+    @classmethod
+    def of_labels(
+        cls, titles: Sequence[str], cut: Sequence[Sequence[str]], labels: Sequence[Sequence[pa.Array]]
+    ) -> "SliceNames":
+        """Per slicing: its title, the columns that it cuts, and its slices' labels under each."""
+        by, shown, exact = [], [], []
+        for title, per_key in zip(titles, labels, strict=True):
+            exact.append(labels_as_lists(per_key))
+            by.append(pa.repeat(title, len(exact[-1])))
+            shown.append(pc.binary_join_element_wise(*map(_shown, per_key), ", ") if per_key else pa.array([ALL]))
         columns = {"slice_by": by, "slice_value": shown, "slice_values": exact}
-        cut = {title: [key.column for key in slicing] for title, slicing in zip(titles, sums.slicings, strict=True)}
-        return cls(titles, {name: pa.concat_arrays(parts) for name, parts in columns.items()}, cut)
+        joined = {name: pa.concat_arrays(parts) for name, parts in columns.items()}
+        return cls(titles, joined, dict(zip(titles, cut, strict=True)))
 
     def __len__(self) -> int:
         return len(self.columns["slice_by"])

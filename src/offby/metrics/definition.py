@@ -94,6 +94,7 @@ class Store(Protocol):
     def maximum(self, node: Node) -> Floats: ...
     def quantile(self, node: Node, level: float) -> Floats: ...
     def actual_variance(self) -> Floats: ...
+    def outcome_rate(self) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class AlteredSums:
     actual_variance: Any = None
     maximum: Any = None
     quantile: Any = None
+    outcome_rate: Any = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,10 @@ class Sums:
 
     def actual_variance(self) -> Floats:
         return self._store.actual_variance()
+
+    def outcome_rate(self) -> Floats:
+        """By count, whatever the weights."""
+        return self._store.outcome_rate()
 
     @property
     def baseline(self) -> "Sums":
@@ -158,6 +164,7 @@ class Score:
     maxima: list[Node] = field(default_factory=list)
     quantiles: list[tuple[Node, float]] = field(default_factory=list)
     reads_variance: bool = False
+    reads_outcomes: bool = False
     outside: Node = ZERO  # 1 on the rows outside the metric's domain
     absent: str | None = None  # why the model cannot have this metric at all
 
@@ -172,7 +179,7 @@ class Score:
 
     @property
     def of_sums_alone(self) -> bool:
-        return not (self.absent or self.maxima or self.quantiles)
+        return not (self.absent or self.maxima or self.quantiles or self.reads_outcomes)
 
     @cached_property
     def is_root(self) -> bool:
@@ -210,6 +217,10 @@ class _Recorder:
 
     def actual_variance(self) -> Floats:
         self.score.reads_variance = True
+        return np.full(1, next(self.answers))
+
+    def outcome_rate(self) -> Floats:
+        self.score.reads_outcomes = True
         return np.full(1, next(self.answers))
 
     def _note(self, nodes: list[Any], node: Any) -> Floats:

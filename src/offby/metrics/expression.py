@@ -75,6 +75,13 @@ class Node:
     def is_boolean(self) -> bool:
         return self.op in _COMPARISONS or self.op in _LOGIC
 
+    @property
+    def is_formula(self) -> bool:
+        """Whether its name says all that it computes, as it does unless it calls a function that cannot be traced."""
+        return not self.args or (
+            (self.op is np.where or isinstance(self.op, np.ufunc)) and all(arg.is_formula for arg in self.args)
+        )
+
     def columns(self) -> Iterator[str]:
         if isinstance(self.op, str):
             yield self.op

@@ -164,3 +164,12 @@ SMAPE = Metric(
     range=(0.0, 2.0),
     unit=Unit.SHARE,
 )
+OUTCOME_RATE = Metric(
+    name="outcome_rate",
+    summary="Share of predictions that have an outcome, whatever their weight. Choose it to gate on late outcomes.",
+    formula="rows with y / all rows",
+    value=lambda sums: sums.outcome_rate(),
+    best=Best.HIGHEST,
+    range=(0.0, 1.0),
+    unit=Unit.SHARE,
+)

@@ -42,7 +42,10 @@ def find_earlier_result(config: Config) -> Run | None:
     inputs = locate(config)
     history, key = pipeline.history_of(config, inputs), record.run_key(config, inputs)
     earlier = history.same_as(key) if key else None
-    return read_run(history.folder / earlier["run_id"]) if earlier and history.folder else None
+    if earlier and history.folder:
+        with history.skipping(earlier["run_id"]):
+            return read_run(history.folder / earlier["run_id"])
+    return None
 
 
 @task(name="validate and score", **_STAGE)

@@ -247,7 +247,13 @@ class Digest:
         if not self.has_intervals:
             return "There are no intervals, so no difference can be called clear."
         window = f" They speak for {self.period}." if self.period else ""
-        return f"{self.level} intervals {about['description']}.{window}"
+        return f"{self.level} intervals {about['description']}.{window}{self._provisional}"
+
+    @property
+    def _provisional(self) -> str:
+        filling = [row["period"] for row in self.rows("periods", provisional=True)]
+        ends = " to ".join(dict.fromkeys(filling[:1] + filling[-1:]))
+        return f" {ends} {'is' if len(filling) == 1 else 'are'} still filling, and provisional." if filling else ""
 
     @property
     def has_intervals(self) -> bool:

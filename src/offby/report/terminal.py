@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pandas as pd
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from offby.evaluation.slices import ALL
 from offby.report.digest import Cell, Digest, Grid, heads, rows_sentence
 from offby.results.run import Run
-from offby.words import metric_title, metric_value, printable
+from offby.words import count, metric_title, metric_value, printable, sentence
 
 _TONES = {"strong": "bold", "good": "green", "bad": "red"}
-_MODELS_ACROSS, _MOST_LINES = 4, 8
+_MODELS_ACROSS, _MOST_LINES, _MOST_SLICES = 4, 8, 20
 
 
 def text(words: object, style: str = "") -> Text:
@@ -87,6 +89,60 @@ def history(records: Sequence[dict[str, Any]], metric: str | None) -> Iterator[R
     header = heads("Run (UTC)", "Rows", *models, "Gates", *["Labels"] * labelled)
     yield text(f"{newest['name']}: {metric_title(metric)}", "bold")
     yield table(Grid(header, [list(line(run)) for run in records], numeric=range(1, len(models) + 2)))
+
+
+def by_period(values: pd.DataFrame, metric: str | None, newest: dict[str, Any]) -> Iterator[RenderableType]:
+    """One line per period and slice, with the deciding metric if the history has that."""
+    known = list(values.metric.unique())
+    if not (metric := metric or next((name for name in (newest["verdict"]["metric"], *known) if name in known), None)):
+        return
+    values, unit = values[values.metric == metric], newest["metrics"].get(metric, {"unit": "none"})["unit"]
+    models, titles = (
+        list(values.model.unique())[:_MODELS_ACROSS],
+        [title for title in values.slice_by.unique() if title != ALL],
+    )
+    lines: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in values.itertuples():
+        lines.setdefault((row.period, row.slice_value), {})[row.model] = row
+
+    def line(period: str, label: str, by_model: dict[str, Any]) -> list[Cell]:
+        first = next(iter(by_model.values()))
+        shown = (metric_value(by_model[model].value if model in by_model else None, unit) for model in models)
+        return heads(period, *[label] * len(titles), f"{first.n:,}", *shown, "provisional" * first.provisional)
+
+    header = heads("Period", *titles, "Rows", *models, "")
+    yield text(f"{newest['name']}: {metric_title(metric)}", "bold")
+    yield table(
+        Grid(
+            header, [line(*key, found) for key, found in lines.items()], numeric=range(1 + len(titles), len(header) - 1)
+        )
+    )
+
+
+def comparison(changes: pd.DataFrame, before: dict[str, Any], after: dict[str, Any]) -> Iterator[RenderableType]:
+    """Every metric over all rows, and the slices in which the deciding metric clearly changed."""
+    units = {name: about["unit"] for name, about in (before["metrics"] | after["metrics"]).items()}
+
+    def grid(rows: pd.DataFrame, title: str, names: Sequence[str]) -> Grid:
+        lines = [
+            [
+                *heads(row.model, name),
+                *(Cell(metric_value(value, units[row.metric])) for value in (row.reference_value, row.recent_value)),
+                Cell(row.direction, tone={"worse": "bad", "better": "good"}.get(row.direction, "")),
+            ]
+            for row, name in zip(rows.itertuples(), names, strict=True)
+        ]
+        return Grid(heads("Model", title, "Before", "After", "Change"), lines, numeric=[2, 3])
+
+    overall, metric = changes[changes.slice_by == ALL], after["verdict"]["metric"]
+    yield text(f"From run {before['run_id']} to run {after['run_id']}", "bold")
+    yield table(grid(overall, "Metric", list(map(metric_title, overall.metric))))
+    clear = changes[(changes.slice_by != ALL) & (changes.metric == metric) & (changes.direction != "unclear")]
+    if len(shown := clear.sort_values(["direction", "p_adjusted"], ascending=[False, True])[:_MOST_SLICES]):
+        yield from ("", text(f"{metric_title(metric)} clearly changed in {count(len(clear), 'slice')}", "bold"))
+        yield table(grid(shown, "Slice", list(shown.slice_by + " = " + shown.slice_value)))
+    notes = changes.note.dropna().unique()
+    yield from _bullets([f"{sentence(note)}." for note in notes if note.startswith("not compared")], "yellow")
 
 
 def _bullets(lines: Sequence[str], style: str = "") -> Iterator[RenderableType]:

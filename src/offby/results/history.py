@@ -1,24 +1,33 @@
 """The earlier runs of one name. Only the records that are asked for get read, newest first."""
 
 import logging
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow.compute as pc
 from pyarrow.fs import FileSelector, FileType
 
+from offby import periods
 from offby.decision.gates import EarlierRun
 from offby.errors import ConfigError, InputRefused
-from offby.results.run import read_record, read_table
+from offby.monitoring.meaning import settings_behind
+from offby.monitoring.stored import RunSums
+from offby.parallel import ordered_map
+from offby.results.period_sums import DamagedSums, stored_sums
+from offby.results.run import PERIOD_SUMS, read_record, read_table
 from offby.storage import Location, reading
 from offby.words import listing
 
 Record = dict[str, Any]
+T = TypeVar("T")
 
 TREND_RUNS = 30
+_FETCHED_AT_ONCE = 32
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
@@ -35,6 +44,7 @@ class History:
     def __init__(self, folder: Location | None) -> None:
         """`folder` is OUTPUT/NAME. Without one there is no history."""
         self.folder, self._read = folder, dict[str, Record | None]()
+        self.skipped: dict[str, str] = {}  # the runs that could not be used, each with a warning
 
     @classmethod
     def under(cls, location: Location) -> list["History"]:
@@ -48,36 +58,91 @@ class History:
         return found
 
     @cached_property
+    def _names(self) -> list[str]:
+        return _folders(self.folder) if self.folder else []
+
+    @cached_property
     def _ids(self) -> list[str]:
-        return sorted(filter(_RUN_ID.fullmatch, _folders(self.folder) if self.folder else ()), reverse=True)
+        return sorted(filter(_RUN_ID.fullmatch, self._names), reverse=True)
 
     def records(self) -> Iterator[Record]:
-        for run_id in self._ids:
+        """On object storage they are fetched some at a time, since each takes a round trip."""
+        ahead = 1 if self.folder and self.folder.local else _FETCHED_AT_ONCE
+        for position, run_id in enumerate(self._ids):
             if run_id not in self._read:
-                self._read[run_id] = self._record(run_id)
-            if record := self._read[run_id]:
+                wanted = self._ids[position : position + (ahead if position else 1)]
+                found = ordered_map(self._record, wanted, ahead) if len(wanted) > 1 else map(self._record, wanted)
+                self._read |= zip(wanted, found, strict=True)
+            if (record := self._read[run_id]) and run_id not in self.skipped:
                 yield record
 
     def _record(self, run_id: str) -> Record | None:
         assert self.folder
+        with self.skipping(run_id):
+            record = read_record(self.folder / run_id)
+            if record and record["run_id"] != run_id:
+                raise InputRefused(
+                    f"Refused {self.folder / run_id}: it holds the run {record['run_id']}, so it was renamed."
+                )
+            return record
+        return None
+
+    @contextmanager
+    def skipping(self, run_id: str) -> Iterator[None]:
+        """One damaged run must not stop every later one."""
         try:
-            return read_record(self.folder / run_id)
-        except InputRefused as problem:  # one damaged run must not stop every later one
-            logging.getLogger("offby").warning("Left out of the history. %s", problem)
-            return None
+            yield
+        except InputRefused as problem:
+            self.skipped[run_id] = f"An earlier run was skipped: {str(problem).removeprefix('Refused ')}"
+            logging.getLogger("offby").warning("%s", self.skipped[run_id])
 
-    def comparable(self, config: Mapping[str, Any], metric: str) -> Iterator[Record]:
-        """The runs in which this metric means what it means under `config`."""
-        return (
-            earlier for earlier in self.records() if _meaning(earlier["config"], metric) == _meaning(config, metric)
-        )
+    def look_for_renamed(self) -> None:
+        """A folder whose name is no run id is otherwise never opened."""
+        for name in self._names:
+            if not _RUN_ID.fullmatch(name) and not name.startswith(".") and name not in self.skipped:
+                self._record(name)
 
-    def last_passed(self, config: Mapping[str, Any], metric: str) -> EarlierRun | None:
-        record = next((earlier for earlier in self.comparable(config, metric) if earlier["passed"]), None)
-        if not (record and self.folder):
-            return None
-        table = read_table(self.folder / record["run_id"], record, "metrics")
-        return EarlierRun(record["run_id"], table.filter(pc.equal(table["metric"], metric)))
+    def comparable(self, record: Record, metric: str) -> Iterator[Record]:
+        """The runs in which this metric means what it means in that one."""
+        wanted = meaning_in(record, metric)
+        return (earlier for earlier in self.records() if meaning_in(earlier, metric) == wanted)
+
+    def last_passed(self, record: Record, metric: str) -> EarlierRun | None:
+        """By the end of the data's window, which must not lie after that of `record`, and then by run time."""
+        passed: Iterable[Record] = (earlier for earlier in self.comparable(record, metric) if earlier["passed"])
+        if (end := _window_end(record)) is not None:
+            ends = [(_window_end(earlier, record), earlier) for earlier in passed]
+            before = [
+                (-math.inf if stop is None else stop, earlier) for stop, earlier in ends if stop is None or stop <= end
+            ]
+            passed = (earlier for _, earlier in sorted(before, key=lambda pair: -pair[0]))
+        for earlier in passed:
+            assert self.folder
+            with self.skipping(earlier["run_id"]):
+                table = read_table(self.folder / earlier["run_id"], earlier, "metrics")
+                if table["metric"].null_count:
+                    raise InputRefused(f"Refused {self.folder / earlier['run_id']}: its metrics are not offby's.")
+                return EarlierRun(earlier["run_id"], table.filter(pc.equal(table["metric"], metric)))
+        return None
+
+    def sums(self) -> list[RunSums]:
+        """Of the runs that have any, newest first."""
+        folder, outlined = self.folder, (record for record in self.records() if record.get("history"))
+        return [stored_sums(folder / record["run_id"] / PERIOD_SUMS, record) for record in outlined if folder]
+
+    def with_sums(self, use: Callable[[list[RunSums]], T]) -> T:
+        """What `use` makes of them. It is called again without any run whose sums turn out to be damaged."""
+        while True:
+            try:
+                return use(self.sums())
+            except DamagedSums as damage:
+                with self.skipping(damage.run_id):
+                    raise InputRefused(str(damage)) from None
+
+    def cuts(self) -> list[float]:
+        """Where the earlier runs begin, and just after where they end."""
+        extents = [run.extent for run in self.sums() if run.period != periods.STEP]
+        return sorted({*(extent.first for extent in extents), *(extent.last + 1 for extent in extents)})
 
     def bin_edges(self) -> dict[str, Sequence[float]]:
         return {name: edges for name, edges in next(self.records(), {}).get("bin_edges", {}).items() if edges}
@@ -89,7 +154,7 @@ class History:
         """The overall scores of this run and of the comparable ones before it, oldest first."""
         rows = []
         for metric in record["metrics"]:
-            runs = [record, *islice(self.comparable(record["config"], metric), TREND_RUNS - 1)]
+            runs = [record, *islice(self.comparable(record, metric), TREND_RUNS - 1)]
             rows += [
                 {"past_run_id": run["run_id"], "created_at": run["created_at"]} | score
                 for run in runs
@@ -99,21 +164,19 @@ class History:
         return sorted(rows, key=lambda row: row["past_run_id"])
 
 
-def _meaning(config: Mapping[str, Any], metric: str) -> list[Any]:
-    """The settings that the metric's values depend on."""
-    columns, words = config["columns"], set(re.findall(r"\w+", metric))
-    cost = {key: value for key, value in (config["cost"] or {}).items() if key not in ("rationale", "scenarios")}
-    scales = [columns["scale"], columns["rms_scale"], (config["training"] or {}).get("season")]
-    levels = sorted({level for by_level in columns["quantiles"].values() for level in by_level})
-    depends = {
-        "cost": cost,
-        "mase": scales,
-        "rmsse": scales,
-        "skill": config["baseline"],
-        "per_series": columns["series"],
-    }
-    depends |= {} if "pinball(" in metric else {"pinball": levels}
-    return [columns["actual"], columns["weight"], *(value for word, value in depends.items() if word in words)]
+def meaning_in(record: Record, metric: str) -> list[Any]:
+    """What the metric's values in a run depend on. Own code that a run has no digest of is like no other."""
+    return [settings_behind(record["config"], metric), record["metrics"].get(metric, {}).get("code")]
+
+
+def _window_end(record: Record, like: Record | None = None) -> float | None:
+    """None without a window, or with one in steps where that of `like` is in time."""
+    window, other = record["intervals"]["window"], (like or record)["intervals"]["window"]
+    if not window or (window["by"] == periods.STEP) != (other["by"] == periods.STEP):
+        return None
+    if record.get("history") and window["by"] in ("week", "month", "year"):  # the history's periods may be finer
+        window = {"by": record["history"]["period"], "to": record["history"]["last_scored"]}
+    return periods.bounds(window["by"], window["to"]).stop
 
 
 def latest(location: Location) -> Location:

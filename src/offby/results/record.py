@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,10 +14,12 @@ from offby.aggregates.keys import Blocks
 from offby.config import code
 from offby.config.settings import Config
 from offby.decision.stored import Decision
-from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.measuring import Design
 from offby.evaluation.settings import ResolvedSettings
+from offby.metrics.definition import Metric
+from offby.monitoring.meaning import code_behind
+from offby.monitoring.summing import Tonight
 from offby.reading.dataset import Dataset
 from offby.reading.inputs import Input
 from offby.results.history import History
@@ -24,9 +27,13 @@ from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed
 from offby.stats.dependence import Method
 from offby.storage import redact
+from offby.tables import Content
+from offby.validation.checks import Check, Severity
 from offby.validation.validator import ValidationReport
 from offby.version import __version__
 from offby.words import listing
+
+_FIRST_KEYS = ("run_id", "name", "path", "created_at", "format_version", "offby_version")  # then the verdict
 
 
 @dataclass(frozen=True)
@@ -89,37 +96,53 @@ def rows(dataset: Dataset, report: ValidationReport) -> dict[str, Any]:
     }
 
 
-def assemble(given: Provenance, evidence: Evidence, answers: Answers, decision: Decision, history: History) -> Run:
-    """Give the run its id, its tables their types, and write its record."""
+def opening(given: Provenance, evidence: Evidence) -> dict[str, Any]:
+    """Give the run its id, and write all of its record that does not hang on the decision."""
     run_id, created_at = new_run_id()
-    contents = answers.tables | {"gates": decision.gates}
-    tables = {name: conformed(name, contents.get(name, []), run_id) for name in SCHEMAS}
-    metrics = tables["metrics"]
-    overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
-    record = {
+    return {
         "run_id": run_id,
         "name": run_name(given.config),
         "path": None,
         "created_at": created_at,
         "format_version": FORMAT_VERSION,
         "offby_version": __version__,
-        "passed": decision.passed,
-        "verdict": decision.verdict,
         "rows": given.rows,
         "intervals": {"level": given.config.intervals.level} | _dependence(given.design),
         "models": [model.name for model in evidence.settings.models],
-        "metrics": {
-            metric.name: {"best": metric.best.value, "nominal": metric.nominal, "unit": metric.unit.value}
-            for metric in evidence.metrics
-        },
-        "scores": overall.select(["model", "metric", "value", "ci_low", "ci_high"]).to_pylist(),
-        "tables": list(tables),
+        "metrics": {metric.name: _about(metric, evidence.settings) for metric in evidence.metrics},
         "inputs": [given_input.describe() for given_input in given.inputs],
         "key": run_key(given.config, given.inputs),
         "bin_edges": {column: list(edges) for column, edges in given.design.bin_edges.items()},
         "config": resolved(evidence.settings),
     }
-    return Run(record, tables | {"trend": conformed("trend", history.trend(record), run_id)})
+
+
+def assemble(
+    opened: dict[str, Any], contents: Mapping[str, Content], decision: Decision, history: History, sums: Tonight | None
+) -> Run:
+    """Give the tables their types, and complete the record."""
+    run_id = opened["run_id"]
+    tables = {name: conformed(name, contents.get(name, []), run_id) for name in SCHEMAS}
+    metrics = tables["metrics"]
+    overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
+    decided = {
+        "passed": decision.passed,
+        "verdict": decision.verdict,
+        "scores": overall.select(["model", "metric", "value", "ci_low", "ci_high"]).to_pylist(),
+        "tables": list(tables),
+        "history": sums.sums.outline if sums else None,
+    }
+    record = {key: value for key, value in opened.items() if key in _FIRST_KEYS} | decided | opened
+    tables["trend"] = conformed("trend", history.trend(record), run_id)
+    warnings = (Check("skipped_run", Severity.WARNING, message).as_row() for message in history.skipped.values())
+    tables["checks"] = conformed("checks", [*contents.get("checks", ()), *warnings], run_id)
+    return Run(record, tables, sums.table if sums else None)
+
+
+def _about(metric: Metric, chosen: ResolvedSettings) -> dict[str, Any]:
+    digest = code_behind(chosen, metric)
+    about = {"best": metric.best.value, "nominal": metric.nominal, "unit": metric.unit.value}
+    return about | ({"code": digest} if digest else {})
 
 
 def _dependence(design: Design) -> dict[str, Any]:

@@ -17,11 +17,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offby.errors import ConfigError, InputRefused
+from offby.results.period_sums import write_period_sums
+from offby.results.shape import fault_in
 from offby.results.tables import SCHEMAS, as_current, verify
 from offby.storage import Location, reading, writing
 
 FORMAT_VERSION = 1
-RECORD = "run.json"
+RECORD, PERIOD_SUMS = "run.json", "period_sums.parquet"
 # Two levels down, so that OUTPUT/NAME/*/metrics.parquet never matches an unfinished run.
 _UNFINISHED = ".unfinished"
 _ABANDONED_SECONDS = 24 * 3600
@@ -36,6 +38,7 @@ _FIRST_TABLES = (
 class Run:
     record: dict[str, Any]  # the content of run.json
     tables: Mapping[str, pa.Table]
+    period_sums: pa.Table | None = None  # of a run that has just been made
 
 
 class Stamp(NamedTuple):
@@ -100,6 +103,8 @@ def _write_files(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
         }
         pq.write_table(run.tables[name], (folder / f"{name}.parquet").path, filesystem=folder.fs, **options)
 
+    if run.period_sums is not None:
+        write_period_sums(run.period_sums, folder / PERIOD_SUMS)
     held_back = [] if folder.local else ["metrics"]
     with ThreadPoolExecutor(4) as pool:
         for names in ([name for name in run.tables if name not in held_back], held_back):
@@ -116,13 +121,15 @@ def read_record(folder: Location) -> dict[str, Any] | None:
             return None
     try:
         record = json.loads(content)
-        version = record["format_version"]
+        is_newer = record["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
         raise InputRefused(f"Refused {folder / RECORD}: it is damaged, or not offby's.") from None
-    if version > FORMAT_VERSION:
+    if is_newer:
         raise InputRefused(
-            f"Refused {folder}: offby {record['offby_version']} wrote it in a newer format. Upgrade offby."
+            f"Refused {folder}: offby {record.get('offby_version')} wrote it in a newer format. Upgrade offby."
         )
+    if fault := fault_in(record):
+        raise InputRefused(f"Refused {folder / RECORD}: it is damaged ({fault}).")
     return record | {"path": str(folder)}  # the folder may have been moved
 
 

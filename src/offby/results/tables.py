@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from offby.analyses import ANALYSES
 from offby.decision.stored import GATES
 from offby.errors import OffbyError
+from offby.monitoring.tables import CHANGES, PERIODS
 from offby.tables import INTERVAL, MODEL, NUMBER, TEXT, Content, column, optional, required, schema
 
 if TYPE_CHECKING:
@@ -26,13 +27,15 @@ TREND = schema(
     *INTERVAL,
 )
 SCHEMAS = {name: table for analysis in ANALYSES for name, table in analysis.tables.items()} | {
+    "changes": CHANGES,
+    "periods": PERIODS,
     "gates": GATES,
     "trend": TREND,
 }
 
 # What a column of this name may hold, in any table.
 _CHOICES = {
-    "direction": ["under", "over", "unclear"],
+    "direction": ["under", "over", "worse", "better", "unclear"],
     "verdict": ["better", "worse", "unclear"],
     "severity": ["passed", "info", "warning"],
 }

@@ -118,7 +118,9 @@ class Scorer:
             _add_notes(notes, unrated, lambda series: f"{series:,.0f} series without a value left out")
         if any(term.name in sums.aggregates.approximate for term, _ in score.quantiles):
             _add_notes(notes, ~np.isnan(value), lambda _: "approximate, within 0.5%")
-        undefined(sums.total(ONE) == 0, "the slice has zero weight")
+        if not score.reads_outcomes:
+            undefined(sums.total(ONE) == 0, "the slice has zero weight")
+            undefined(sums.n == 0, "no row has an outcome")
         return Values(value, notes)
 
     def row_skew(self, a: Score, b: Score | None = None) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from offby.aggregates.keys import ALL_ROWS, Blocks, Slicing
 from offby.aggregates.plan import COUNTED, weighted_parts
-from offby.aggregates.sums import ROWS, Aggregates
+from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME, Aggregates
 from offby.metrics.expression import ONE, Floats, Ints, Node, Truths
 
 OVERALL = 0  # the position of all rows, in a view that starts with ALL_ROWS
@@ -62,6 +62,14 @@ class SliceView:
     def n(self) -> Ints:
         """The rows of each slice, whatever their weight."""
         return self._sums(ROWS).astype(np.int64)
+
+    @cached_property
+    def without_outcome(self) -> Floats:
+        """The rows of each slice that are not among its `n`, since they have no outcome."""
+        return _joined(part.totals.get(WITHOUT_OUTCOME, np.zeros(len(part))) for part in self.parts)
+
+    def outcome_rate(self) -> Floats:
+        return self.n / (self.n + self.without_outcome)
 
     def total(self, term: Node, power: int = 1) -> Floats:
         """Σ weightᵖᵒʷᵉʳ × term in each slice."""

@@ -58,6 +58,10 @@ class Validator(Requirements):
         left_out = self._left_out(batch)
         return batch.take(np.flatnonzero(~left_out)) if left_out is not None else batch
 
+    def without_outcome(self, batch: Batch) -> Batch | None:
+        gaps = _gaps(batch, self.actual)
+        return None if gaps is None else batch.take(np.flatnonzero(gaps))
+
     def check(self, batch: Batch, report: ValidationReport) -> None:
         """Validate the batch, and enter it in the report."""
         from offby.validation.schema import row_schema  # see warming.py

@@ -1,20 +1,24 @@
 """The periods or clusters within which rows may depend on each other."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from offby.aggregates.keys import Bins, Blocks, GroupKey, Periods, Values
+from offby.aggregates.keys import Bins, Blocks, GroupKey, Periods, Pieces, Values
 from offby.engine.grouping import observed_labels, period_labels
 from offby.engine.passes import Passes
 from offby.engine.profile.probes import Labels, find_labels, profile_columns, refined
+from offby.engine.runner import CountsWithoutOutcome
 from offby.errors import InputRefused
 from offby.reading.batch import Batch
 
 MOST_CLUSTERS = 1024  # more are hashed into this many
 ENOUGH_PERIODS = 20  # with fewer days, a finer unit shows more
 MOST_PERIODS = 400
+MOST_PIECES = 20_000
 MOST_DAYS = 200_000
 _DAYS_TO_COMPARE = 3
 _DAYS_TO_TELL = 5  # before days that each lie in a week, month or year of their own count as those
@@ -34,6 +38,7 @@ class Timeline:
     periods: Blocks
     blocks: Blocks  # for intervals: the same, but whole days where there are a few, since their hours move together
     window: Window | None  # None if no row has a time
+    pieces: Blocks | None = None  # of the history; None where there are too many
 
 
 def find_clusters(passes: Passes, key: GroupKey) -> Blocks:
@@ -49,12 +54,36 @@ def find_clusters(passes: Passes, key: GroupKey) -> Blocks:
     return Blocks.of(key, labels.seen)
 
 
-def find_timeline(passes: Passes, column: str) -> Timeline:
-    return (_steps if column in passes.source.numeric else _calendar)(passes, column)
+class _FirstLook(CountsWithoutOutcome):
+    """The days or steps of the scored rows, and the history's pieces of all rows."""
+
+    def __init__(self, periods: GroupKey, most: int, pieces: Pieces) -> None:
+        self.periods, self.pieces = Labels(periods, most), Labels(pieces, MOST_PIECES)
+
+    def add(self, batch: Batch) -> None:
+        self.periods.add(batch)
+        self.pieces.add(batch)
+
+    def add_without_outcome(self, batch: Batch) -> None:
+        self.pieces.add(batch)
+
+    def merge(self, other: "_FirstLook") -> None:
+        self.periods.merge(other.periods)
+        self.pieces.merge(other.pieces)
 
 
-def _steps(passes: Passes, column: str) -> Timeline:
-    labels, profiles = _labels(passes, Values(column), MOST_PERIODS), profile_columns(passes, [column])
+def find_timeline(passes: Passes, column: str, period: str, cuts: Sequence[float]) -> Timeline:
+    """`period` is the grain of the history, and `cuts` are where its runs begin and end. Steps need neither."""
+    in_steps = column in passes.source.numeric
+    key = Pieces(column, Values(column)) if in_steps else Pieces(column, Periods(column, period), tuple(cuts))
+    finest, most = (Values(column), MOST_PERIODS) if in_steps else (Periods(column, "day"), MOST_DAYS)
+    seen = passes.again("Profiling", [column], partial(_FirstLook, finest, most, key))
+    timeline = (_steps if in_steps else _calendar)(passes, column, seen.periods)
+    return replace(timeline, pieces=Blocks.of(key, seen.pieces.seen, True)) if seen.pieces.complete else timeline
+
+
+def _steps(passes: Passes, column: str, labels: Labels) -> Timeline:
+    profiles = profile_columns(passes, [column])
     if not labels.complete:
         edges = refined(passes, profiles)[column].edges(MOST_PERIODS // 4)
         labels = _labels(passes, Bins(column, edges), MOST_PERIODS)
@@ -66,9 +95,8 @@ def _steps(passes: Passes, column: str) -> Timeline:
     return Timeline(steps, steps, window)
 
 
-def _calendar(passes: Passes, column: str) -> Timeline:
+def _calendar(passes: Passes, column: str, days: Labels) -> Timeline:
     """Days where they are neither too few nor too many, else the nearest unit that is."""
-    days = _labels(passes, Periods(column, "day"), MOST_DAYS)
     if not days.complete:
         raise InputRefused(f'Refused {passes.source.label}: "{column}" has over {MOST_DAYS:,} days, the limit.')
     starts = pa.array(np.array(list(days.seen), "datetime64[s]"), from_pandas=True)

@@ -1,0 +1,151 @@
+"""How the recent periods of each slice differ from the reference."""
+
+from dataclasses import astuple, dataclass, replace
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby import periods
+from offby.config.settings import Reference
+from offby.metrics.definition import Best, Metric
+from offby.metrics.expression import Floats, Ints, Truths
+from offby.monitoring.panel import OVERALL, DataHistory, Panel, Series
+from offby.monitoring.windows import Windows, windows_of
+from offby.stats.drift import ALARM, LONGEST_WINDOW, Deviations, Shift, shift_of_slices
+from offby.stats.mix import MixSplit, split_change
+
+WORSE, UNCLEAR, BETTER = 1, 0, -1
+
+_LATELY = 7  # periods: those that a recent value is of, where no change has begun
+_REACHES = [LONGEST_WINDOW, 4 * LONGEST_WINDOW, 16 * LONGEST_WINDOW]  # periods, to look for the start of a change in
+_ABOVE_ZERO = 0.05  # of the reference's value, added before the logarithm so that a period without loss has one
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One entry per slice."""
+
+    windows: Windows
+    panel: Panel
+    direction: Ints
+    first: Ints  # the panel's column where the change began, or else the last week did
+    p_adjusted: Floats  # NaN where nothing could be tested
+    reference_value: Floats
+    recent_value: Floats
+
+    @property
+    def labels(self) -> pa.Array:
+        return self.panel.labels
+
+    def since(self, row: int) -> str:
+        return self.windows.periods[self.first[row]].label
+
+    @property
+    def recent_rows(self) -> Floats:
+        return self.panel.rows[:, len(self.windows.reference) :][:, -LONGEST_WINDOW:].sum(axis=1)
+
+
+class Monitor:
+    def __init__(self, history: DataHistory, reference: Reference | None) -> None:
+        self.history = history
+        self._windows = cache(lambda ledger, count: windows_of(ledger, reference, history.newest.bounds.stop, count))
+        self.changes = cache(self._changes)
+
+    def windows(self, series: Series) -> Windows:
+        return self._windows(self.history.ledger(series), LONGEST_WINDOW)
+
+    def split(self, series: Series, overall: Changes, labels: pa.Array) -> MixSplit | None:
+        """Of the overall change in the mean of the metric's numerator, among the slices with these labels.
+
+        None where there is no change to split, or the slicing has a shorter history than all rows.
+        """
+        ledger, windows = self.history.ledger(series), overall.windows
+        has_same_rows = ledger is self.history.ledger(replace(series, slicing=OVERALL))
+        if windows.waiting or not (overall.panel.form.per_row and has_same_rows):
+            return None
+        panel = self.history.panel(series, windows.periods)
+        rows = pc.index_in(labels, panel.labels).fill_null(-1).to_numpy()
+        sums = (
+            np.append(matrix[:, window].sum(axis=1), 0)
+            for window in (slice(len(windows.reference)), slice(overall.first[0], None))
+            for matrix in (panel.numerator, panel.denominator)
+        )
+        return MixSplit(*(column[rows] for column in astuple(split_change(*sums))))
+
+    def _changes(self, series: Series, metric: Metric, slack: float = 0.0) -> Changes:
+        """`slack` is by which share a value may be worse. The history is read further back only to date a change.
+
+        A slicing goes as far back as all rows do, so that it has every slice of the overall change.
+        """
+        ledger, reaches = self.history.ledger(series), _REACHES
+        if series.slicing != OVERALL:
+            overall = self.changes(replace(series, slicing=OVERALL), metric)
+            reaches = [count for count in _REACHES if count >= len(overall.windows.recent)]
+        for count in reaches:
+            windows = self._windows(ledger, count)
+            found = _compared(windows, self.history.panel(series, windows.periods), metric, slack, ledger.by)
+            began_early = found.first[found.direction != UNCLEAR] < len(windows.reference) + count / 4
+            if len(windows.recent) < count * 3 / 4 or not began_early.any():
+                break
+        return found
+
+
+def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: str) -> Changes:
+    reference, slices = len(windows.reference), len(panel.labels)
+    columns = np.arange(len(windows.periods))
+
+    def pooled(chosen: Truths) -> Floats:
+        sums = (np.where(chosen, matrix, 0).sum(axis=1) for matrix in (panel.numerator, panel.denominator))
+        return panel.form.value(*sums)
+
+    usual, lately = pooled(columns < reference), np.full(slices, max(reference, len(columns) - _LATELY))
+    if windows.waiting:
+        unknown = np.full(slices, np.nan)
+        return Changes(windows, panel, np.zeros(slices, np.int64), lately, unknown, usual, unknown)
+    seasons = np.array([periods.season(by, period.label) for period in windows.periods])
+    shifts = (_on_log_scale if _is_loss(panel, metric) else _on_own_scale)(
+        panel, metric, usual, slack, reference, seasons
+    )
+    allowed = metric.badness(usual) + slack * np.abs(metric.badness(usual))
+    direction, first, p_values = np.zeros(slices, np.int64), lately, []
+    for sign, shift in zip((BETTER, WORSE), shifts, strict=True):
+        beyond = sign * (metric.badness(pooled(columns >= shift.first[:, np.newaxis])) - allowed) > 0
+        p_values.append(np.where(beyond | np.isnan(shift.p_value), shift.p_value, 1))
+        direction, first = (
+            np.where(p_values[-1] < ALARM, new, old) for new, old in ((sign, direction), (shift.first, first))
+        )
+    p_adjusted = np.where(direction == WORSE, p_values[1], np.minimum(*p_values))
+    return Changes(windows, panel, direction, first, p_adjusted, usual, pooled(columns >= first[:, np.newaxis]))
+
+
+def _is_loss(panel: Panel, metric: Metric) -> bool:
+    return metric.best is Best.LOWEST and not (panel.values < 0).any()
+
+
+def _on_log_scale(
+    panel: Panel, metric: Metric, usual: Floats, slack: float, reference: int, seasons: Ints
+) -> list[Shift]:
+    """For the better, and for the worse. Bad days multiply a loss, in every slice alike."""
+    values = np.log(panel.values + np.maximum(_ABOVE_ZERO * usual, np.finfo(float).tiny)[:, np.newaxis])
+    deviations = Deviations.of(values, panel.rows, reference, seasons)
+    deviations = deviations.allowing_for(panel.form.power**2 * panel.squares / panel.numerator**2)
+    allowed, ones = np.full(len(usual), np.log1p(slack / (1 + _ABOVE_ZERO))), np.ones(len(usual))
+    shares = panel.rows[:, :reference].sum(axis=1)
+    return [shift_of_slices(deviations, sign * ones, sign * allowed, shares) for sign in (BETTER, WORSE)]
+
+
+def _on_own_scale(
+    panel: Panel, metric: Metric, usual: Floats, slack: float, reference: int, seasons: Ints
+) -> list[Shift]:
+    """For the better, and for the worse."""
+    deviations, size = Deviations.of(panel.values, panel.rows, reference, seasons), np.abs(metric.badness(usual))
+    upwards = usual >= metric.nominal if metric.best is Best.ZERO else np.full(len(usual), metric.best is Best.LOWEST)
+    away = np.where(upwards, 1.0, -1.0)
+    better, worse = (shift_of_slices(deviations, sign * away, sign * slack * size, None) for sign in (BETTER, WORSE))
+    if metric.best is not Best.ZERO:
+        return [better, worse]
+    past = shift_of_slices(deviations, -away, (2 + slack) * size, None)  # the nominal value, and as far again
+    first = np.where(past.p_value < worse.p_value, past.first, worse.first)
+    return [better, Shift(np.minimum(2 * np.minimum(past.p_value, worse.p_value), 1), first)]

@@ -1,0 +1,158 @@
+"""The history as one matrix per model, metric and slicing: a row for each slice and a column for each period."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME
+from offby.metrics.expression import Floats, Ints
+from offby.metrics.ratios import Form
+from offby.monitoring import meaning
+from offby.monitoring.ledger import Ledger, Period
+from offby.monitoring.stored import RunSums, evaluate
+from offby.words import natural_key
+
+OVERALL = meaning.of_slicing(())
+
+
+@dataclass(frozen=True)
+class Series:
+    """`slicing` goes by its meaning."""
+
+    model: str
+    metric: str
+    slicing: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    labels: pa.Array  # of the slices, joined
+    form: Form
+    rows: Floats
+    without_outcome: Floats
+    numerator: Floats  # NaN where the metric is undefined
+    denominator: Floats
+    squares: Floats
+
+    @property
+    def values(self) -> Floats:
+        return self.form.value(self.numerator, self.denominator)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Of one slicing, from runs that have the same recipes."""
+
+    run: RunSums  # one of them
+    table: pa.Table
+    places: Ints  # in a panel's flattened matrix
+
+
+class DataHistory:
+    """The newest run says what each metric and slicing means. Sums that mean something else are left out."""
+
+    def __init__(self, runs: Sequence[RunSums]) -> None:
+        """The newest first."""
+        self.newest, self._runs = runs[0], runs
+        kinds: dict[str, RunSums] = {}
+        self._kinds = [kinds.setdefault(_kind(run), run) for run in runs]
+        self._examples = list(kinds.values())
+        self._ledger, self._tables, self._cells = cache(self._new_ledger), cache(self._read), cache(self._of_slicing)
+
+    def series(self) -> Iterator[Series]:
+        for model, recipes in self.newest.contents.recipes.items():
+            yield from (
+                Series(model, metric, slicing) for metric in recipes for slicing in self.newest.outline["slicings"]
+            )
+
+    def ledger(self, series: Series) -> Ledger:
+        return self._ledger(frozenset(run for run in self._examples if not self._difference(run, series)))
+
+    def ledger_of_rows(self) -> Ledger:
+        """Of all the runs with this time column and period, whatever they summed."""
+        return self._ledger(frozenset(run for run in self._examples if _clock(run) == _clock(self.newest)))
+
+    def left_out(self, series: Series) -> dict[str, int]:
+        """Why earlier runs cannot be compared, and how many."""
+        reasons = ((self._difference(run, series), run) for run in self._examples)
+        found: dict[str, int] = {}
+        for reason, example in reasons:
+            found |= {reason: found.get(reason, 0) + self._kinds.count(example)} if reason else {}
+        return found
+
+    def panel(self, series: Series, periods: Sequence[Period]) -> Panel:
+        """The periods are those of the series' ledger."""
+        labels, parts = self._cells(tuple(periods), series.slicing)
+        shape = len(labels), len(periods)
+        sums = np.zeros((5, shape[0] * shape[1]))
+        for cells in parts:
+            recipe = cells.run.contents.recipe(cells.run.name_of(series.model, self.newest) or "", series.metric)
+            numerator, denominator, squares, outside = (
+                evaluate(total, cells.table)
+                for total in (recipe.numerator, recipe.denominator, recipe.squares, recipe.outside)
+            )
+            counts = (cells.table[name].to_numpy() for name in (ROWS, WITHOUT_OUTCOME))
+            for total, values in zip(
+                sums, (*counts, np.where(outside > 0, np.nan, numerator), denominator, squares), strict=True
+            ):
+                total += np.bincount(cells.places, values, len(total))
+        return Panel(labels, self.newest.contents.recipe(series.model, series.metric).form, *sums.reshape(5, *shape))
+
+    def _difference(self, run: RunSums, series: Series) -> str | None:
+        theirs, ours = run.outline, self.newest.outline
+        if _clock(run) != _clock(self.newest):
+            return "another time column or period"
+        if not (model := run.name_of(series.model, self.newest)):
+            return f"no model {series.model}"
+        if series.metric not in theirs["models"][model]:
+            return f"no {series.metric}"
+        if theirs["metrics"][series.metric] != ours["metrics"][series.metric]:
+            return f"another meaning of {series.metric}"
+        return None if series.slicing in theirs["slicings"] else "other slices or bins"
+
+    def _new_ledger(self, examples: frozenset[RunSums]) -> Ledger:
+        return Ledger([run for run, example in zip(self._runs, self._kinds, strict=True) if example in examples])
+
+    def _read(self, periods: tuple[Period, ...]) -> list[tuple[RunSums, pa.Table]]:
+        """The chosen cells with their `column` in a panel, in one table for each set of recipes."""
+        columns: dict[RunSums, Ints] = {}
+        for column, period in enumerate(periods):
+            for piece in period.pieces:
+                if piece.run not in columns:
+                    columns[piece.run] = np.full(len(piece.run.contents.pieces), -1)
+                columns[piece.run][piece.number] = column
+        found = []
+        for _, alike in groupby(sorted(columns, key=lambda run: run.run_id), lambda run: run.contents.recipes):
+            runs, tables = list(alike), []
+            for run in runs:
+                table = run.read_cells(np.flatnonzero(columns[run] >= 0).tolist())
+                column = columns[run][table["piece"].to_numpy()]
+                table = table.append_column("column", pa.array(column))
+                tables.append(table if (column >= 0).all() else table.filter(column >= 0))
+            found.append((runs[0], pa.concat_tables(tables).unify_dictionaries().combine_chunks()))
+        return found
+
+    def _of_slicing(self, periods: tuple[Period, ...], slicing: str) -> tuple[pa.Array, list[_Cells]]:
+        tables = [(run, table.filter(pc.equal(table["slicing"], slicing))) for run, table in self._tables(periods)]
+        named = [table["labels"].combine_chunks() for _, table in tables]
+        distinct = {label for part in named for label in part.unique().to_pylist()}
+        labels = pa.array(sorted(distinct, key=natural_key), pa.string())
+        parts = []
+        for (run, table), part in zip(tables, named, strict=True):
+            rows = pc.index_in(part.dictionary, labels).take(part.indices).to_numpy()
+            parts.append(_Cells(run, table, rows.astype(np.int64) * len(periods) + table["column"].to_numpy()))
+        return labels, parts
+
+
+def _clock(run: RunSums) -> tuple[str, str]:
+    return run.outline["time"], run.period
+
+
+def _kind(run: RunSums) -> str:
+    """Equal for runs whose sums mean the same."""
+    return repr([run.outline[key] for key in ("time", "period", "models", "metrics", "slicings")])
