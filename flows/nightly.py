@@ -1,5 +1,8 @@
 """Each night, evaluate the newest week of a folder that is partitioned by date.
 
+The history keeps the earlier days, so the gates compare with their reference without reading it. A week, not a day,
+lets late outcomes in.
+
 Run it once with `python flows/nightly.py`, or on its schedule with `python flows/nightly.py serve`.
 """
 

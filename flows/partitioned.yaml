@@ -9,3 +9,6 @@ columns:
 slices: [carrier, origin]
 gates:
   - {model: gbm_l2, metric: mae, against: baseline, max_worse: 0.25}
+  # These pass, and say why, until the history has more than the 28 days of its reference.
+  - {model: gbm_l2, metric: mae, against: reference}
+  - {model: gbm_l2, metric: mae, against: reference, per: carrier}

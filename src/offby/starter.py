@@ -38,13 +38,8 @@ _ENDING = """
 #   rationale: Why running short costs five times as much.
 # gates:                        # a failed gate gives exit code 4
 #   - {{model: {model}, metric: mae, max: 10}}
-#   - {{model: {model}, metric: mae, against: previous, max_worse: 0.05}}
-{per_gate}# schedule: {{cron: "0 6 * * *", timezone: UTC}}   # for `offby serve`
+{gates}# schedule: {{cron: "0 6 * * *", timezone: UTC}}   # for `offby serve`
 """
-_PER_GATE = (
-    "#   - {{model: {model}, metric: mae, against: previous, max_worse: 0.1, per: {slicing}, clearly: true}}"
-    "   # not for a slice's bad luck\n"
-)
 
 
 @dataclass
@@ -126,8 +121,21 @@ def _text(target: Path, draft: _Draft, settings: dict[str, Any], slices: list[An
     lines += [f"slices: {_yaml(slices)}   # also [a, b], {{column: c, bins: 5}} or {{column: t, by: month}}"]
     models = [*draft.columns.get("predictions", ()), *draft.columns.get("quantiles", ())]
     model = draft.values(draft.columns["model"])[0].as_py() if "model" in draft.columns else models[0]
-    per_gate = _PER_GATE.format(slicing=_yaml(slices[0]), model=_yaml(model)) if slices else ""
-    return "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model), per_gate=per_gate)
+    gates = _gates(_yaml(model), _yaml(slices[0]) if slices else None, "time" in draft.columns)
+    return "\n".join(lines) + "\n" + _ENDING.format(model=_yaml(model), gates=gates)
+
+
+def _gates(model: str, slicing: str | None, has_time: bool) -> str:
+    """For a schedule. Without a time column there is no history of the data, and only the last run to go by."""
+    against = "reference" if has_time else "previous, max_worse: 0.1"
+    why = (
+        "fails while the recent days are clearly worse than the first 28"
+        if has_time
+        else "with columns.time, prefer against: reference"
+    )
+    opening = f"#   - {{model: {model}, metric: mae, against: {against}"
+    per_slice = f"{opening}, per: {slicing}, clearly: true}}\n" if slicing else ""
+    return f"{opening}}}   # {why}\n{per_slice}"
 
 
 def _is_category(kind: pa.DataType) -> bool:
