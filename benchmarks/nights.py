@@ -4,14 +4,13 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import offby
-from trials import QUICK, dates, persistent
+from trials import QUICK, dates, flights, persistent
 
 REFERENCE, ROWS = 28, 2000
 SHARES = np.array([0.25, 0.18, 0.14, 0.11, 0.09, 0.08, 0.06, 0.04, 0.03, 0.02])
@@ -19,12 +18,6 @@ SCALES = np.array([0.8, 0.9, 1.8, 1.0, 1.1, 1.0, 0.7, 1.2, 0.9, 1.3])  # of each
 DOUBLED, GROWN = 5, 2
 GATES = [{"metric": "mae", "against": "reference"}, {"metric": "mae", "against": "reference", "per": "part"}]
 SETTINGS = {"name": "n", "time": "day", "slices": ["part"], "metrics": ["mae"], "decide_by": "mae", **QUICK}
-
-
-@cache
-def flights_errors():
-    rows = pd.read_parquet(Path(__file__).parent.parent / "data/flights.parquet").dropna(subset="actual")
-    return (rows.gbm_l2 - rows.actual).to_numpy()
 
 
 def simulated(change, seed, nights, correlation=0.3):
@@ -36,7 +29,12 @@ def simulated(change, seed, nights, correlation=0.3):
     if change == "mix":
         part = np.where((night > 0) & (rng.random(len(day)) < 0.5), GROWN, part)
     factors = {"slice": 1 + (night > 0) * (part == DOUBLED), "all": 1 + 0.25 * (night > 0), "drift": 1 + 0.01 * night}
-    errors = rng.choice(flights_errors(), len(day)) * effects[day] * SCALES[part] * factors.get(change, 1)
+    errors = (
+        rng.choice(flights().prediction - flights().actual, len(day))
+        * effects[day]
+        * SCALES[part]
+        * factors.get(change, 1)
+    )
     return pd.DataFrame({"day": dates(day), "part": part, "actual": 0.0, "prediction": errors})
 
 
@@ -62,7 +60,7 @@ def nights_of(change, nights, seed, **design):
             result.save()
             failed, changes = set(result.gates.gate[~result.gates.passed.fillna(True)]), result.changes
             since = pd.Timestamp(changes.since[changes.slice_value == str(DOUBLED)].iloc[0])
-            is_dated = abs(since - alarms.index[0]) <= pd.Timedelta(days=2)
+            is_dated = pd.notna(since) and abs(since - alarms.index[0]) <= pd.Timedelta(days=2)
             found.append(
                 Night(1 in failed, 2 in failed, alarm, is_dated, "the mix changed" in result.verdict["message"])
             )

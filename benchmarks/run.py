@@ -162,6 +162,15 @@ def history(options, scratch):
     race("next evaluation", {f"{n} runs": command for n, command in evaluate.items()}, options.repeats)
 
 
+def night(options, scratch):
+    """Tonight's 20,000 rows in 2,000 slices, after a month and a year of such nights."""
+    commands = {}
+    for days in (30, 365):
+        subprocess.run([sys.executable, HERE / "past_nights.py", scratch / str(days), str(days)], check=True)
+        commands[f"{days} nights"] = [*OFFBY, "evaluate", "-c", scratch / str(days) / "tonight.yaml"]
+    race("night", commands, options.repeats)
+
+
 def small_frame(options, scratch):
     subprocess.run([sys.executable, HERE / "small_frame.py"], check=True)
 
@@ -171,6 +180,7 @@ def main():
         **{f"shape-{shape}": partial(production, shape) for shape in shapes.SHAPES},
         "startup": startup,
         "history": history,
+        "night": night,
         "small-frame": small_frame,
     }
     parser = argparse.ArgumentParser(description=__doc__)

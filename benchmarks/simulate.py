@@ -3,7 +3,6 @@
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,7 @@ from trials import QUICK
 
 @cache
 def flights_errors():
-    rows = pd.read_parquet(Path(__file__).parent.parent / "data/flights.parquet").dropna(subset="actual")
-    errors = (rows.gbm_l2 - rows.actual).to_numpy()
+    errors = (trials.flights().prediction - trials.flights().actual).to_numpy()
     return (errors - errors.mean()) / errors.std()
 
 
@@ -169,6 +167,10 @@ FAULTS = {
     "The same with a fifth of the variance shared per day": partial(by_day, 0.5, shared=0.2),
     "Ranks first: one of 200 series off by 10 standard deviations, sliced by series": trials.one_series_off,
     "A `clearly` gate fails: one of 50 slices of 60 rows 2.5 times as bad": partial(trials.gate_per_slice, True, 2.5),
+    "Called a `data_error`: 3 flights delays of 20 minutes or more, multiplied by 100": partial(
+        trials.slipped_delays, 3
+    ),
+    "The same with 30 such delays": partial(trials.slipped_delays, 30),
 }
 
 

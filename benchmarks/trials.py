@@ -1,5 +1,8 @@
 """One simulated evaluation each, on dependent, skewed and zero-heavy data. A trial gives one or more truths."""
 
+from functools import cache
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -183,3 +186,18 @@ def clean_tail(target, seed, rows=20_000):
     level = rng.lognormal(3, 0.5, rows)
     frame = pd.DataFrame({"actual": level * TARGETS[target](rng, rows), "prediction": 2 * level})
     return ["data_error" in set(offby.evaluate(frame, metrics=["rmse"], threads=1, report=False).large_errors.hint)]
+
+
+@cache
+def flights():
+    rows = pd.read_parquet(Path(__file__).parent.parent / "data/flights.parquet", columns=["actual", "gbm_l2"])
+    return rows.dropna().reset_index(drop=True).rename(columns={"gbm_l2": "prediction"})
+
+
+def slipped_delays(count, seed):
+    """The share of so many delays of 20 minutes or more that are called data errors, once multiplied by 100."""
+    frame = flights().assign(id=lambda rows: rows.index)
+    slipped = np.random.default_rng(seed).choice(frame.index[frame.actual.abs() >= 20], count, replace=False)
+    frame.loc[slipped, "actual"] *= 100
+    found = offby.evaluate(frame, id="id", metrics=["rmse"], threads=1, report=False).large_errors
+    return [np.isin(slipped, found.id[found.hint == "data_error"].astype(int)).mean()]

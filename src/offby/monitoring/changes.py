@@ -19,7 +19,7 @@ from offby.stats.mix import MixSplit, split_change
 WORSE, UNCLEAR, BETTER = 1, 0, -1
 
 _LATELY = 7  # periods: those that a recent value is of, where no change has begun
-_REACHES = [LONGEST_WINDOW, 4 * LONGEST_WINDOW, 16 * LONGEST_WINDOW]  # periods, to look for the start of a change in
+_REACHES = [LONGEST_WINDOW * 2**doubling for doubling in range(5)]  # periods, to look for the start of a change in
 _ABOVE_ZERO = 0.05  # of the reference's value, added before the logarithm so that a period without loss has one
 
 
