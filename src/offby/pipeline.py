@@ -81,7 +81,10 @@ def decide(scored: Scored, history: History) -> Run:
         if tonight:
             monitor = Monitor(DataHistory([tonight.sums, *earlier]), evidence.settings.config.reference)
             metrics = {metric.name: metric for metric in [evidence.settings.loss, *evidence.metrics]}
-            contents |= {"changes": changes_table(monitor, metrics), "periods": periods_table(monitor.history)}
+            contents |= {
+                "changes": changes_table(monitor, metrics, evidence.settings.config.threads or _usable_cores()),
+                "periods": periods_table(monitor.history),
+            }
         without_sums = sum(not found.get("history") for found in history.records()) if tonight else 0
         contents["checks"] = [*contents.get("checks", ()), *history_checks(evidence, monitor, without_sums)]
         made = decision.decide(evidence, scored.answers, partial(history.last_passed, opened), monitor, history.skipped)

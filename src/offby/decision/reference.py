@@ -50,7 +50,7 @@ def _judged(check: GateCheck, found: Changes, row: int | None) -> GateCheck:
     if row is None or np.isnan(found.p_adjusted[row]):
         return replace(check, outcome=Outcome.NO_REFERENCE, note="it has too few values in the reference" + remark)
     value, reference = found.recent_value[row], found.reference_value[row]
-    if np.isnan(value) and np.isnan(found.panel.numerator[row, found.first[row] :]).any():
+    if found.undefined[row]:
         return replace(check, outcome=Outcome.UNDEFINED, note="some recent row has no value")
     badness = gate.metric.badness(reference)
     allowed = badness + (gate.settings.max_worse or 0) * abs(badness)

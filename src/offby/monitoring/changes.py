@@ -1,7 +1,7 @@
 """How the recent periods of each slice differ from the reference."""
 
 from dataclasses import astuple, dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,10 @@ from offby import periods
 from offby.config.settings import Reference
 from offby.metrics.definition import Best, Metric
 from offby.metrics.expression import Floats, Ints, Truths
+from offby.metrics.ratios import Form
 from offby.monitoring.panel import OVERALL, DataHistory, Panel, Series
 from offby.monitoring.windows import Windows, windows_of
-from offby.stats.drift import ALARM, LONGEST_WINDOW, Deviations, Shift, shift_of_slices
+from offby.stats.drift import ALARM, LONGEST_WINDOW, Deviations, Shift, shift_among, shift_of_each
 from offby.stats.mix import MixSplit, split_change
 
 WORSE, UNCLEAR, BETTER = 1, 0, -1
@@ -28,23 +29,18 @@ class Changes:
     """One entry per slice."""
 
     windows: Windows
-    panel: Panel
+    form: Form
+    labels: pa.Array
+    recent_rows: Floats  # in the periods that are tested
+    undefined: Truths  # where some row of the last few periods has no value
     direction: Ints
-    first: Ints  # the panel's column where the change began, or else the last week did
+    first: Ints  # among `windows.periods`, where the change began, or else where the last few periods do
     p_adjusted: Floats  # NaN where nothing could be tested
     reference_value: Floats
     recent_value: Floats
 
-    @property
-    def labels(self) -> pa.Array:
-        return self.panel.labels
-
     def since(self, row: int) -> str:
         return self.windows.periods[self.first[row]].label
-
-    @property
-    def recent_rows(self) -> Floats:
-        return self.panel.rows[:, len(self.windows.reference) :][:, -LONGEST_WINDOW:].sum(axis=1)
 
 
 class Monitor:
@@ -63,7 +59,7 @@ class Monitor:
         """
         ledger, windows = self.history.ledger(series), overall.windows
         has_same_rows = ledger is self.history.ledger(replace(series, slicing=OVERALL))
-        if windows.waiting or not (overall.panel.form.per_row and has_same_rows):
+        if windows.waiting or not (overall.form.per_row and has_same_rows):
             return None
         panel = self.history.panel(series, windows.periods)
         rows = pc.index_in(labels, panel.labels).fill_null(-1).to_numpy()
@@ -94,7 +90,9 @@ class Monitor:
 
 def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: str) -> Changes:
     reference, slices = len(windows.reference), len(panel.labels)
-    columns = np.arange(len(windows.periods))
+    columns, recent_rows = np.arange(len(windows.periods)), panel.rows[:, reference:][:, -LONGEST_WINDOW:].sum(axis=1)
+    undefined = np.isnan(panel.numerator[:, reference:][:, -_LATELY:]).any(axis=1)
+    changes = partial(Changes, windows, panel.form, panel.labels, recent_rows, undefined)
 
     def pooled(chosen: Truths) -> Floats:
         sums = (np.where(chosen, matrix, 0).sum(axis=1) for matrix in (panel.numerator, panel.denominator))
@@ -103,7 +101,7 @@ def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: 
     usual, lately = pooled(columns < reference), np.full(slices, max(reference, len(columns) - _LATELY))
     if windows.waiting:
         unknown = np.full(slices, np.nan)
-        return Changes(windows, panel, np.zeros(slices, np.int64), lately, unknown, usual, unknown)
+        return changes(np.zeros(slices, np.int64), lately, unknown, usual, unknown)
     seasons = np.array([periods.season(by, period.label) for period in windows.periods])
     shifts = (_on_log_scale if _is_loss(panel, metric) else _on_own_scale)(
         panel, metric, usual, slack, reference, seasons
@@ -117,7 +115,7 @@ def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: 
             np.where(p_values[-1] < ALARM, new, old) for new, old in ((sign, direction), (shift.first, first))
         )
     p_adjusted = np.where(direction == WORSE, p_values[1], np.minimum(*p_values))
-    return Changes(windows, panel, direction, first, p_adjusted, usual, pooled(columns >= first[:, np.newaxis]))
+    return changes(direction, first, p_adjusted, usual, pooled(columns >= first[:, np.newaxis]))
 
 
 def _is_loss(panel: Panel, metric: Metric) -> bool:
@@ -133,7 +131,8 @@ def _on_log_scale(
     deviations = deviations.allowing_for(panel.form.power**2 * panel.squares / panel.numerator**2)
     allowed, ones = np.full(len(usual), np.log1p(slack / (1 + _ABOVE_ZERO))), np.ones(len(usual))
     shares = panel.rows[:, :reference].sum(axis=1)
-    return [shift_of_slices(deviations, sign * ones, sign * allowed, shares) for sign in (BETTER, WORSE)]
+    apart = deviations.against_others(shares)
+    return [shift_among(deviations, apart, shares, sign * ones, sign * allowed) for sign in (BETTER, WORSE)]
 
 
 def _on_own_scale(
@@ -143,9 +142,9 @@ def _on_own_scale(
     deviations, size = Deviations.of(panel.values, panel.rows, reference, seasons), np.abs(metric.badness(usual))
     upwards = usual >= metric.nominal if metric.best is Best.ZERO else np.full(len(usual), metric.best is Best.LOWEST)
     away = np.where(upwards, 1.0, -1.0)
-    better, worse = (shift_of_slices(deviations, sign * away, sign * slack * size, None) for sign in (BETTER, WORSE))
+    better, worse = (shift_of_each(deviations, sign * away, sign * slack * size) for sign in (BETTER, WORSE))
     if metric.best is not Best.ZERO:
         return [better, worse]
-    past = shift_of_slices(deviations, -away, (2 + slack) * size, None)  # the nominal value, and as far again
+    past = shift_of_each(deviations, -away, (2 + slack) * size)  # the nominal value, and as far again
     first = np.where(past.p_value < worse.p_value, past.first, worse.first)
     return [better, Shift(np.minimum(2 * np.minimum(past.p_value, worse.p_value), 1), first)]

@@ -1,6 +1,7 @@
 """The tables `changes` and `periods`, and the history's values by period."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,7 @@ from offby.monitoring.ledger import Ledger, Period
 from offby.monitoring.outcomes import provisional
 from offby.monitoring.panel import OVERALL, DataHistory, Series
 from offby.monitoring.stored import split_labels
+from offby.parallel import ordered_map
 from offby.stats.drift import FEWEST_REFERENCE_PERIODS, LONGEST_WINDOW
 from offby.stats.inference import Notes
 from offby.tables import COUNT, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, TRUTH, Row, optional, required, schema
@@ -47,6 +49,8 @@ BY_PERIOD = pa.schema(
 )
 DIRECTIONS = np.array(["unclear", "worse", "better"], object)  # by sign
 
+_MANY_ROWS = 100_000  # in a run: with fewer, the matrices are too small for threads to pay
+
 
 def names_of(history: DataHistory, slicing: str, labels: pa.Array) -> SliceNames:
     about = history.newest.outline["slicings"][slicing]
@@ -57,28 +61,38 @@ def not_compared(history: DataHistory, series: Series) -> list[str]:
     return [f"{count(runs, 'earlier run')} with {why}" for why, runs in history.left_out(series).items()]
 
 
-def changes_table(monitor: Monitor, metrics: Mapping[str, Metric]) -> pa.Table:
-    history, parts = monitor.history, []
-    for series in history.series():
-        found = monitor.changes(series, metrics[series.metric])
-        overall = monitor.changes(Series(series.model, series.metric, OVERALL), metrics[series.metric])
-        labels, form = np.array([*(period.label for period in found.windows.periods), None], object), found.panel.form
-        mix, within = np.full((2, len(found.labels)), np.nan)
-        if form.is_mean and (split := monitor.split(series, overall, found.labels)):
-            mix, within = form.scale * split.mix, form.scale * split.within
-        columns = {
-            "metric": series.metric,
-            "direction": DIRECTIONS[found.direction],
-            "since": labels[np.where(found.direction == UNCLEAR, -1, found.first)],
-            "reference_value": found.reference_value.copy(),
-            "recent_value": found.recent_value.copy(),
-            "p_adjusted": found.p_adjusted.copy(),
-            "mix_part": mix,
-            "within_part": within,
-            "note": _notes(found, not_compared(history, series)),
-        }
-        parts.append(names_of(history, series.slicing, found.labels).table({series.model: columns}))
+def changes_table(monitor: Monitor, metrics: Mapping[str, Metric], threads: int) -> pa.Table:
+    history = monitor.history
+    every, is_large = list(history.series()), history.newest.outline["extent"]["rows"] > _MANY_ROWS
+
+    @np.errstate(all="ignore")
+    def rows_of(series: Series) -> pa.Table:
+        return _changes_of(monitor, series, metrics[series.metric])
+
+    # The first model's first metric reads the sums, and the rest find them at hand.
+    first = len(history.newest.outline["slicings"]) if is_large else len(every)
+    parts = [*map(rows_of, every[:first]), *ordered_map(rows_of, every[first:], threads)]
     return pa.concat_tables(part for part in parts if len(part)) if any(map(len, parts)) else pa.table({})
+
+
+def _changes_of(monitor: Monitor, series: Series, metric: Metric) -> pa.Table:
+    found, overall = monitor.changes(series, metric), monitor.changes(replace(series, slicing=OVERALL), metric)
+    labels, form = np.array([*(period.label for period in found.windows.periods), None], object), found.form
+    mix, within = np.full((2, len(found.labels)), np.nan)
+    if form.is_mean and (split := monitor.split(series, overall, found.labels)):
+        mix, within = form.scale * split.mix, form.scale * split.within
+    columns = {
+        "metric": series.metric,
+        "direction": DIRECTIONS[found.direction],
+        "since": labels[np.where(found.direction == UNCLEAR, -1, found.first)],
+        "reference_value": found.reference_value,
+        "recent_value": found.recent_value,
+        "p_adjusted": found.p_adjusted,
+        "mix_part": mix,
+        "within_part": within,
+        "note": _notes(found, not_compared(monitor.history, series)),
+    }
+    return names_of(monitor.history, series.slicing, found.labels).table({series.model: columns})
 
 
 def _notes(found: Changes, left_out: Sequence[str]) -> Notes:

@@ -186,8 +186,14 @@ class Scan:
         return (since < _STILL_OFF * se) & (at_least * (at_least / 2 - since) > _BACK * se**2)
 
 
-def shift_of_slices(deviations: Deviations, sign: Floats, allowed: Floats, shares: Floats | None) -> Shift:
-    """Adjusted over the slices. With `shares`, they also tell of each other, as they can on a common scale.
+def shift_of_each(deviations: Deviations, sign: Floats, allowed: Floats) -> Shift:
+    """Adjusted over the slices."""
+    found = Scan(deviations, sign, allowed).shift()
+    return replace(found, p_value=np.minimum(np.count_nonzero(~np.isnan(found.p_value)) * found.p_value, 1))
+
+
+def shift_among(deviations: Deviations, apart: Deviations, shares: Floats, sign: Floats, allowed: Floats) -> Shift:
+    """The same for slices on a common scale, which tell of each other. `apart` is `against_others` at these shares.
 
     Against the others, one slice stands out even on a bad day. That is blind when all worsen together, which their
     mean shows sooner than any one of them does.
@@ -195,22 +201,22 @@ def shift_of_slices(deviations: Deviations, sign: Floats, allowed: Floats, share
     own = Scan(deviations, sign, allowed)
     alone = own.shift()
     slices = np.count_nonzero(~np.isnan(alone.p_value))
-    if shares is None or slices < 2:
-        return replace(alone, p_value=np.minimum(slices * alone.p_value, 1))
-    against = Scan(deviations.against_others(shares), sign, allowed)
-    apart = against.shift()
-    ordinary = np.where(slices * apart.p_value < _STANDS_OUT, 0, shares)
+    if slices < 2:
+        return alone
+    against = Scan(apart, sign, allowed)
+    relative = against.shift()
+    ordinary = np.where(slices * relative.p_value < _STANDS_OUT, 0, shares)
     together = Scan(deviations.shared(ordinary), sign[:1], allowed[:1]).shift()
     goes_along = (own.z_since(together.first) > _ITSELF_OFF) & ~(against.z_since(together.first) < -_ITSELF_OFF)
-    p_values = np.array(
+    p_values = np.array(  # the three get a quarter, a quarter and a half of the error rate
         [
             4 * slices * alone.p_value,
-            np.where(own.z_since(apart.first) > _ITSELF_OFF, 4 * slices * apart.p_value, np.inf),
+            np.where(own.z_since(relative.first) > _ITSELF_OFF, 4 * slices * relative.p_value, np.inf),
             np.where(goes_along, 2 * together.p_value, np.inf),
         ]
     )
     best = np.argmin(np.nan_to_num(p_values, nan=np.inf), axis=0)
-    first = np.choose(best, [alone.first, apart.first, together.first])
+    first = np.choose(best, [alone.first, relative.first, together.first])
     return Shift(np.where(np.isnan(alone.p_value), np.nan, np.minimum(np.fmin.reduce(p_values), 1)), first)
 
 
