@@ -128,6 +128,8 @@ BACKTESTS = {
     "The same with a day-to-day correlation of 0.7": partial(trials.panel, correlation=0.7),
     "The same with 4 series": partial(trials.panel, series=4),
     "The same with 4 days": partial(trials.panel, days=4),
+    "The same with 2 series": partial(trials.panel, series=2),
+    "50 series × 4 days, on each of which each model's errors have another size": trials.stormy,
     "50 series × 28 cutoffs with 7 overlapping horizons": partial(trials.overlapping, series=50),
 }
 sizes, by_day = trials.different_sizes, trials.daily_slices

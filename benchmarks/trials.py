@@ -47,6 +47,15 @@ def panel(rng, series=200, days=28, correlation=0.0):
     )
 
 
+def stormy(rng, series=50, days=4):
+    """Two equal models, each of whose errors has its own size on each day."""
+    frame = panel(rng, series, days)
+    day = np.tile(np.arange(days), series)
+    return frame.assign(
+        **{name: frame.y + rng.lognormal(0, 0.5, days)[day] * rng.normal(size=len(day)) for name in "ab"}
+    )
+
+
 def overlapping(rng, series=200, days=28, horizon=7):
     """A cutoff every day. An error is the sum of the shocks since its cutoff, a fifth of which all series share."""
     which, cutoff, step = (grid.ravel() for grid in np.indices((series, days, horizon)))

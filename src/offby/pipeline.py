@@ -74,6 +74,7 @@ def decide(scored: Scored, history: History) -> Run:
     """Set the run beside the earlier ones, judge the gates and choose the model."""
     evidence, opened = scored.evidence, record.opening(scored.provenance, scored.evidence)
     tonight = summing.tonight(evidence, opened["config"], opened["run_id"])
+    opened["history"] = tonight.sums.outline if tonight else None
     history.look_for_renamed()
 
     def decided(earlier: list[RunSums]) -> Run:

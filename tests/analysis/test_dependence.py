@@ -93,3 +93,21 @@ def test_a_planted_fault_is_found(trial):
 
 def test_slices_that_drift_from_day_to_day_are_no_findings():
     assert share_of(partial(trials.daily_slices, 0, correlation=0.7), 25)[0] <= 0.12
+
+
+@pytest.mark.parametrize("days", [4, 7])
+def test_a_weekday_that_is_one_day_gets_no_claim(days):
+    frame = trials.panel(np.random.default_rng(0), days=days)
+    result = offby.evaluate(frame, **trials.BACKTEST, **trials.PAIR, slices=[{"column": "ds", "by": "weekday"}])
+    assert not len(result.findings) and set(result.bias.direction[1 : days + 1]) == {"unclear"}
+    assert "within one period" in result.bias.note[1] and "within one period" in result.slice_losses.note[1]
+
+
+@pytest.mark.parametrize("stores", [2, 3])
+def test_a_slice_of_few_series_that_is_far_off_in_each_fails(stores):
+    rng, store = np.random.default_rng(0), np.arange(3000) % 30
+    errors = rng.normal(0, 5, 3000) + (store < stores) * np.array([300, 1000, 600])[store % 3]
+    frame = pd.DataFrame({"actual": 0.0, "prediction": errors, "store": store, "region": store // stores})
+    gate = {"metric": "mae", "max": 10, "per": "region", "clearly": True}
+    result = offby.evaluate(frame, series="store", gates=[gate])
+    assert not result.passed and list(result.findings.slice_value) == ["0"]

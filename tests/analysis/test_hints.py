@@ -76,3 +76,10 @@ def test_with_weights_it_lists_the_rows_that_cost_the_most(small_batches):
     assert list(result.costliest_rows.share_of_loss) == approx(list(cost.nlargest(5) / cost.sum()))
     assert "The rows that cost a the most" in Path(result.save(), "report.html").read_text()
     assert not len(offby.evaluate(frame, prediction="a").costliest_rows)
+
+
+def test_many_wrong_values_do_not_hide_each_other(flights):
+    frame = flights[:200].copy()
+    frame.loc[:11, "actual"] = 20_131_105 + np.arange(12)
+    found = offby.evaluate(frame, prediction="gbm_l2").large_errors
+    assert (found.hint == "data_error").sum() == 12

@@ -105,3 +105,28 @@ def test_the_gain_of_an_offset_does_not_depend_on_the_actual_or_the_order_of_mod
     before, after = (np.maximum(level - frame.actual, 3 * (frame.actual - level)).mean() for level in (2, 3))
     assert (found.offset, found.gain) == (1, approx(before - after, abs=0.05))
     assert found.measured_on == ("all rows" if models == ["flat"] else "other rows")
+
+
+@pytest.mark.parametrize("decide_by", ["rmse", "r2", "mae"])
+def test_a_huge_gap_is_clear_also_where_the_two_have_other_bad_days(decide_by):
+    day = np.arange(2000) % 4
+    old, new = ACTUAL + NOISE[0] * np.array([10, 20, 30, 140])[day], ACTUAL + NOISE[1] * np.array([5, 3, 6, 5])[day]
+    frame = pd.DataFrame({"actual": ACTUAL, "old": old, "new": new, "day": day})
+    assert offby.evaluate(frame, prediction=["old", "new"], time="day", decide_by=decide_by).verdict["ship"] == "new"
+
+
+@pytest.mark.parametrize("role", [{"time": "part"}, {"id": ["part", "row"]}], ids=["period", "id"])
+def test_a_stray_block_hides_no_gap(role):
+    frame = FRAME.assign(part=np.minimum(FRAME.index, 1), row=FRAME.index)
+    assert offby.evaluate(frame, prediction=["base", "good"], **role).verdict["ship"] == "good"
+
+
+def test_a_lead_in_a_quantile_counts_when_mae_bears_it_out():
+    verdict = offby.evaluate(FRAME, prediction=["base", "best"], decide_by="median_ae").verdict
+    assert verdict["ship"] == "best" and "clearly so by MAE, since no test of median_ae" in verdict["message"]
+    assert offby.evaluate(FRAME, prediction=["base", "near"], decide_by="median_ae").verdict["ship"] == "base"
+
+
+def test_it_says_when_the_model_left_to_ship_is_no_better_than_a_constant():
+    verdict = offby.evaluate(FRAME.assign(far=300.0), prediction=["far", "good"], gates=failing("good")).verdict
+    assert verdict["ship"] == "far" and "far is no better than a constant" in verdict["message"]

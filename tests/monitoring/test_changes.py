@@ -171,3 +171,36 @@ def test_runs_with_other_costs_or_bins_are_not_compared():
     assert set(changes.query("metric == 'mae' and slice_by == 'part'").note) == {
         "not compared: the runs have other bins"
     }
+
+
+def test_a_lasting_lack_of_outcomes_hides_no_change():
+    frame = nights.simulated("slice", 0, 12)
+    frame["actual"] = frame.actual.mask((frame.index >= 56_000) & (frame.index % 5 < 3))
+    assert "5" in failed(result := evaluate(frame))
+    assert "Most predictions since 3 February have no outcome yet." in result.verdict["sentences"]
+    gone = frame.assign(actual=frame.actual.mask(frame.index >= 56_000))
+    assert not evaluate(gone, gates=[{"metric": "outcome_rate", "against": "reference"}]).passed
+
+
+def test_a_slice_without_any_loss_in_the_reference_can_get_worse():
+    frame = nights.simulated(None, 0, 8)
+    frame.loc[(frame.part == 9) & (frame.day < "2025-02-07"), "prediction"] = 0
+    assert failed(evaluate(frame)) == ["9"]
+
+
+def test_a_slice_that_got_worse_still_fails_on_a_night_without_its_rows():
+    frame = nights.simulated("slice", 0, 5)
+    evaluate(frame[:-2000]).save()
+    assert "5" in failed(evaluate(frame[-2000:].query("part != 5")))
+
+
+def test_one_undefined_period_leaves_the_rest_of_the_reference():
+    frame = nights.simulated("all", 0, 20).assign(prediction=lambda f: f.prediction.abs() / 100)
+    frame.loc[5, "prediction"] = -5
+    assert not evaluate(frame, gates=[{"metric": "rmsle", "against": "reference"}]).passed
+
+
+def test_rows_without_a_time_are_named_and_fail_the_gate_if_they_are_most():
+    frame = nights.simulated(None, 0, 2)
+    assert "10 rows without a time" in evaluate(frame.assign(day=frame.day.mask(frame.index < 10))).gates.message[0]
+    assert not evaluate(frame.assign(day=frame.day.mask(frame.index > 9000))).passed

@@ -60,6 +60,7 @@ DAMAGE = {
     "other metrics": lambda folder: write(folder / "metrics.parquet", {"x": [1]}),
     "truncated sums": lambda folder: truncate(folder / "period_sums.parquet"),
     "other sums": lambda folder: write(folder / "period_sums.parquet", {"x": [1]}),
+    "lost record": lambda folder: (folder / "run.json").unlink(),
     "no config": edit(config={}),
     "scores as text": edit(scores="good"),
     "version as text": edit(format_version="one"),
@@ -85,3 +86,10 @@ def test_a_damaged_record_is_refused_by_name_when_it_is_opened():
     edit(verdict=None)(folder)
     outcome = cli("report", folder)
     assert outcome.code == 3 and "it is damaged (verdict:" in outcome.err
+
+
+def test_a_run_whose_outcomes_lag_is_no_backfill():
+    night(5, 1.0)
+    times = pd.date_range("2025-01-04", "2025-01-08", freq="h")
+    frame = with_errors(np.ones(len(times)), t=times).assign(actual=np.where(times < "2025-01-05", 0, np.nan))
+    assert offby.evaluate(frame, name="n", time="t", gates=[PREVIOUS]).gates.limit[0] == 10

@@ -74,7 +74,7 @@ def test_runs_that_could_not_see_each_other_count_no_row_twice_and_say_so(caplog
         result.save()
     with caplog.at_level(logging.WARNING):
         assert offby.history(by="period").n[0] == 250
-    assert "could not see each other" in caplog.text
+    assert "overlap in part" in caplog.text
 
 
 def test_flights_one_day_at_a_time_give_the_history_of_one_run():
@@ -171,3 +171,43 @@ def test_the_command_line_shows_periods_and_slices():
     )
     assert len(json.loads(cli("history", "--by", "period", "--json").out)) == 9 * 2
     assert cli("history", "--by", "period", "--slice", "regoin").code == 2
+
+
+def test_rolling_windows_that_start_at_any_hour_lose_no_late_outcome():
+    for end in (1100, 1475, 1810, 2190, 2530, 2900):
+        window = FRAME[max(end - 1080, 0) * (end > 1100) : end]
+        store(window.assign(actual=window.actual.where(window.index < end - 540)))
+    assert_history_is_that_of(FRAME.assign(actual=FRAME.actual.where(FRAME.index < 2360))[:2900])
+
+
+def test_other_id_columns_double_nothing():
+    for ids in (["id"], ["id", "region"]):
+        store(FRAME, id=ids)
+    assert_history_is_that_of(FRAME)
+
+
+def test_another_zone_is_another_history():
+    utc = FRAME.when.dt.tz_localize("UTC")
+    store(FRAME.assign(when=utc))
+    result = store(FRAME.assign(when=utc.dt.tz_convert("America/New_York"))[1000:])
+    assert result.periods.n.sum() == 2000 and "zone" in row(result.checks, check="not_compared").message
+
+
+def test_runs_that_share_some_of_their_ids_say_that_rows_are_lost(caplog):
+    for region in ("east", "west"):
+        store(FRAME[FRAME.region != region], id="id")
+    with caplog.at_level(logging.WARNING):
+        offby.history(by="period")
+    assert "overlap in part" in caplog.text
+
+
+def test_a_promoted_challenger_does_not_inherit_the_champions_past():
+    for rows, models in ((FRAME[:1000], ["a"]), (FRAME[1000:2000], ["a", "b"]), (FRAME[2000:], ["b"])):
+        store(rows, prediction=models)
+    assert offby.history(by="period").query("metric == 'mae'").n.sum() == 2000
+
+
+def test_fitted_bins_outlast_a_run_without_them():
+    edges = store(FRAME[:500], slices=["size"]).record["bin_edges"]
+    store(FRAME[500:1000])
+    assert store(FRAME[1000:].assign(size=FRAME["size"] / 2), slices=["size"]).record["bin_edges"] == edges

@@ -71,3 +71,14 @@ def test_outcome_rate_by_hand(separate, small_batches):
     assert list(result.gates.value) == approx(list(frame.actual.notna().groupby(frame.region).mean()))
     assert value(result, "outcome_rate") == approx(frame.actual.notna().mean())
     assert list(result.gates.passed) == [True, True, False]
+
+
+def test_a_small_slices_missing_outcomes_add_up_over_the_nights():
+    frame = sample(2400).sort_values("when")
+    frame = without(frame, (frame.region == "west") & (frame.when >= "2024-02-20"))
+    settings = {"name": "n", "prediction": "a", "time": "when", "report": False}
+    settings |= {"gates": [{"metric": "mae", "against": "reference", "per": "region"}]}
+    offby.evaluate(frame[frame.when < "2024-02-23"], **settings).save()
+    tonight = frame[frame.when.dt.strftime("%F") == "2024-02-23"]
+    assert (tonight.region == "west").sum() < 20
+    assert "since 20 February without an outcome" in offby.evaluate(tonight, **settings).gates.message[2]

@@ -47,6 +47,8 @@ class HistoryPlan:
     pieces: Blocks
     periods: GroupKey
     ids: Sequence[str]  # they tell whether two runs over the same times have the same rows
+    zone: str
+    frontier: float | None  # the cut after which no row has an outcome yet, if there are such rows
 
 
 @dataclass(frozen=True)

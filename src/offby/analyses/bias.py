@@ -9,7 +9,7 @@ from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import Floats
 from offby.metrics.rows import Model, Term, trace
-from offby.stats.bias import BY_THE_ACTUAL, bias_of, plan_bias
+from offby.stats.bias import BY_THE_ACTUAL, IN_ONE_PERIOD, bias_of, plan_bias
 from offby.stats.comparisons import holm_in_two_families
 from offby.stats.plan import Plan
 from offby.stats.view import OVERALL
@@ -32,6 +32,7 @@ BIAS = schema(
     NOTE,
 )
 _DIRECTIONS = np.array(["unclear", "over", "under"], object)  # by sign
+_UNTESTED = [np.array(note, object) for note in (BY_THE_ACTUAL, IN_ONE_PERIOD)]
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
@@ -47,6 +48,7 @@ def answer(evidence: Evidence) -> Answer:
     scorer, models = evidence.shown.scorer, evidence.settings.models
     biases = [bias_of(scorer, model, evidence.expectations.spread(scorer, model)) for model in models]
     by_actual = scorer.sums.cut_by(evidence.settings.actual.op)
+    in_one_period = scorer.dependence.within_one_period
     adjusted = _adjusted([np.where(by_actual, np.nan, bias.p_value) for bias in biases])
 
     def mean_of(size: Term, among: Term, model: Model) -> Floats:
@@ -67,7 +69,7 @@ def answer(evidence: Evidence) -> Answer:
             "p_adjusted": p_adjusted,
             "direction": _DIRECTIONS[np.where(p_adjusted < scorer.alpha, np.sign(bias.size), 0).astype(int)],
             "estimates": statistic(model.level),
-            "note": np.where(by_actual, BY_THE_ACTUAL, bias.mean_error.notes),
+            "note": np.select([by_actual, in_one_period], _UNTESTED, bias.mean_error.notes),
         }
     return Answer({"bias": evidence.shown.names.table(by_model)})
 

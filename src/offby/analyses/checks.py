@@ -62,7 +62,9 @@ def answer(evidence: Evidence) -> Answer:
     leaked = _leaked(evidence)
     for model in settings.models:
         checks += _suspicions(evidence, model, model in leaked)
-    return Answer({"checks": [check.as_row() for check in checks]}, Leaks(leaked))
+    actuals = evidence.histogram(settings.actuals_histogram).values
+    varies = actuals[0] < actuals[-1]  # a target that never changes is no secret
+    return Answer({"checks": [check.as_row() for check in checks]}, Leaks(leaked if varies else []))
 
 
 def _leaked(evidence: Evidence) -> list[Model]:

@@ -18,6 +18,7 @@ from offby.stats.ranking import pair_test, plan_pair
 from offby.stats.scorer import Scorer
 
 SAME_VALUE = 1e-9  # two values within this share of each other differ by rounding alone
+_NOISE = 1e-12  # an R² this near to zero is zero
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _compared(fit: Fit, best: Score, scorer: Scorer) -> Answer:
     test = pair_test(scorer, constant, best)
     found = Constant(
         fit.chosen,
-        float(value),
+        float(value) if abs(value) > _NOISE or not best.reads_variance else 0.0,
         beaten=bool(metric.badness(value) - metric.badness(scorer.overall_value(best)) > SAME_VALUE * abs(value)),
         per_level=len(constant.model.quantiles) > 1,
         clearly=None if np.isnan(test.p_value) else test.is_clear(scorer.alpha),

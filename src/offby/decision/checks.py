@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from offby.evaluation.settings import ResolvedGate
 from offby.metrics.rows import Model
+from offby.tables import Row
 
 
 class Outcome(Enum):
@@ -21,7 +22,7 @@ class Outcome(Enum):
     GOT_WORSE = auto()  # than the reference
     NO_WORSE = auto()
     NO_REFERENCE = auto()  # as yet, or for this slice
-    NOT_IN_HISTORY = auto()  # the slicing is beyond the history's budget
+    NOT_IN_HISTORY = auto()  # the slicing is beyond the history's budget, or most rows have no time
     TOO_SMALL = auto()  # one slice of many
     TOO_FEW_ROWS = auto()  # the only one
     NO_SUCH_SLICE = auto()
@@ -42,6 +43,14 @@ class Outcome(Enum):
 
 
 @dataclass(frozen=True)
+class OtherSlice:
+    """One that the history has and this run does not."""
+
+    names: Row
+    in_words: str
+
+
+@dataclass(frozen=True)
 class GateCheck:
     """One gate's judgement of one model in one slice."""
 
@@ -50,6 +59,7 @@ class GateCheck:
     model: Model
     outcome: Outcome
     position: int | None = None  # among the shown slices; None where there is none to judge
+    other_slice: OtherSlice | None = None
     rows: int = 0
     value: float = math.nan
     note: str | None = None  # why the value is undefined, or cannot be compared
@@ -59,6 +69,8 @@ class GateCheck:
     earlier_run: str | None = None
     since: str | None = None  # the period in which a change began, or outcomes stopped
     without_outcome: int = 0  # rows
+    reference_periods: tuple[str, ...] = ()  # the first and the last
+    judged_until: str | None = None  # the last period
     is_waiting: bool = False  # for the reference to be long enough
     has_interval: bool = False
     within_noise: bool = False  # whether the margin's interval holds zero

@@ -8,6 +8,7 @@ from offby.decision.news import News
 from offby.evaluation.settings import ResolvedSettings
 from offby.words import count, listing, metric_title, metric_value
 
+_NOT_PREVIOUS = "one with later data or another meaning does not count"
 _LARGE_MARGIN = 0.5  # of the larger of value and limit
 
 
@@ -15,6 +16,7 @@ def gate_message(check: GateCheck, settings: ResolvedSettings, news: News, skipp
     """`skipped` are the earlier runs that could not be read."""
     subject = f"{metric_title(check.gate.metric.name)} of {check.model.name}"
     where = f" where {news.names.describe(check.position)}" if check.position else ""
+    where = f" where {check.other_slice.in_words}" if check.other_slice else where
     message = f"{subject}{where} {_judgement(check, settings, news)}."
     if skipped and check.gate.settings.against in ("previous", "reference"):
         runs = f"{'Run' if len(skipped) == 1 else 'Runs'} {listing(sorted(skipped, reverse=True), 2)}"
@@ -41,14 +43,16 @@ def _judgement(check: GateCheck, settings: ResolvedSettings, news: News) -> str:
         case Outcome.NO_REFERENCE:
             return f"is not judged: {check.note}"
         case Outcome.NOT_IN_HISTORY:
-            return "cannot be judged: its slices and periods are more than the history keeps"
+            return "cannot be judged: most rows have no time, or its slices and periods are more than the history keeps"
         case Outcome.GOT_WORSE | Outcome.NO_WORSE:
-            against = f"the reference's {shown(check.reference)}{_allowance(gate.settings.max_worse)}"
+            dates = " to ".join(map(news.period, check.reference_periods))
+            against = f"the reference's {shown(check.reference)} ({dates}){_allowance(gate.settings.max_worse)}"
             remark = f" ({check.note})" if check.note else ""
             if check.since:
                 since = news.period(check.since)
                 return f"has been {shown(check.value)} since {since}, clearly worse than {against}{remark}"
-            return f"{value} lately, not clearly worse than {against}{remark}"
+            lately = "lately" if check.judged_until == news.today else f"up to {news.period(check.judged_until or '')}"
+            return f"{value} {lately}, not clearly worse than {against}{remark}"
         case Outcome.UNDEFINED:
             return f"is undefined: {check.note}"
         case Outcome.BASELINE_UNDEFINED:
@@ -56,7 +60,7 @@ def _judgement(check: GateCheck, settings: ResolvedSettings, news: News) -> str:
         case Outcome.NOTHING_EARLIER if check.earlier_run:
             return f"{value}, and run {check.earlier_run} has no such value to compare with"
         case Outcome.NOTHING_EARLIER:
-            return f"{value}, and no earlier run has passed to compare with"
+            return f"{value}, and no earlier run has passed to compare with ({_NOT_PREVIOUS})"
     side = "within" if check.outcome in (Outcome.WITHIN, Outcome.NOT_SURE) else "beyond"
     words = f"{value}, {side} the limit of {shown(check.limit)}{' either way' if check.either_way else ''}"
     if gate.settings.against:

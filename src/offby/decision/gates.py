@@ -10,19 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.aggregates.plan import COUNTED
 from offby.decision.checks import GateCheck, Outcome
 from offby.decision.reference import against_reference
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedGate, ResolvedSettings
-from offby.metrics.definition import Best, score
-from offby.metrics.expression import ONE, Floats
+from offby.metrics.definition import Best, Store, Unit, score
+from offby.metrics.expression import ONE, Floats, Truths
 from offby.metrics.rows import Model
 from offby.monitoring.changes import Monitor
 from offby.monitoring.outcomes import Stopped
 from offby.stats.inference import Estimate, Interval, holm, special
 from offby.stats.plan import Plan
 from offby.stats.ranking import p_of_ratio
-from offby.stats.scorer import interval_of
+from offby.stats.scorer import FEWEST_ROWS, interval_of
 from offby.stats.view import OVERALL
 from offby.tables import Row
 
@@ -135,6 +136,12 @@ class _Judge:
         return by_time or None in self._names.row(position)["slice_values"]
 
     @cached_property
+    def _rows(self) -> Floats:
+        """Those that the value rests on."""
+        sums = self._scorer.sums
+        return sums.n + sums.without_outcome if self._score.reads_outcomes else sums.total(ONE, COUNTED)
+
+    @cached_property
     def _outcome_rates(self) -> Floats:
         return self._scorer.sums.outcome_rate()
 
@@ -154,7 +161,7 @@ class _Judge:
         return self._check(
             self._outcome(bound, position),
             position,
-            rows=self._scorer.sums.n[position],
+            rows=int(self._rows[position]),
             value=self._values.value[position],
             note=self._values.notes[position],
             limit=bound.limit[position],
@@ -167,8 +174,7 @@ class _Judge:
 
     def _outcome(self, bound: _Bound, position: int) -> Outcome:
         settings, value, limit = self._gate.settings, self._values.value[position], bound.limit[position]
-        sums = self._scorer.sums
-        if sums.n[position] + self._score.reads_outcomes * sums.without_outcome[position] < self._gate.min_rows:
+        if self._rows[position] < self._gate.min_rows:
             return Outcome.TOO_SMALL if settings.per else Outcome.TOO_FEW_ROWS
         if np.isnan(value):
             return Outcome.UNDEFINED
@@ -181,6 +187,7 @@ class _Judge:
     def _only_clear_failures(self, bound: _Bound, checks: list[GateCheck]) -> list[GateCheck]:
         """By one-sided tests, adjusted over the slices judged. Where none can be tested, the values decide."""
         p_values = np.fmin.reduce([self._p_beyond(side) for side in bound.sides])
+        p_values[self._is_far_beyond(bound)] = 0
         if self._gate.settings.against == "baseline" and not self._gate.slicing:
             baseline = score(self._metric, self._settings.baseline)
             p_values = np.fmin(p_values, p_of_ratio(self._evidence.overall, self._score, baseline, 1 + self._slack))
@@ -194,6 +201,20 @@ class _Judge:
             else check
             for check, p in zip(checks, adjusted, strict=True)
         ]
+
+    def _is_far_beyond(self, bound: _Bound) -> Truths:
+        """For a loss in a slice with too few clusters or periods for a test to see even a huge gap."""
+        metric, baseline = self._metric, score(self._metric, self._settings.baseline)
+        if metric.best is not Best.LOWEST or not self._score.has_interval or metric.per_series:
+            return np.zeros(len(bound.limit), bool)
+
+        def limit(sums: Store, slices: Any) -> Floats:
+            if self._gate.settings.against == "baseline":
+                return self._allowed(baseline.value(sums))
+            return bound.limit[slices]
+
+        is_far = self._scorer.dependence.is_far_above(self._score.value, limit, metric.unit is Unit.SQUARED)
+        return is_far & (bound.limit > 0) & (self._scorer.sums.n >= FEWEST_ROWS)
 
     def _p_beyond(self, side: Estimate) -> Floats:
         """A slice that is wrong by the same amount on every row borrows the variance of all rows, if they have any."""

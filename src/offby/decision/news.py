@@ -21,6 +21,7 @@ class News:
     names: SliceNames
     story: Story | None = None
     waiting: str | None = None
+    late_since: str | None = None  # the period from which on most outcomes are missing
     by: str = ""  # the kind of period
     today: str = ""  # the run's last period
 
@@ -38,11 +39,11 @@ class News:
         else:
             values = (metric_value(value, metric.unit, settings.config.unit, 3) for value in (before, after))
             moved = f"has {'worsened' if story.is_worse else 'improved'} from {' to '.join(values)}"
-        return f"{subject} {moved} since {self.period(story.since)}{_cause(story)}."
+        return f"{subject} {moved} since {self.period(story.since)}{_cause(story, settings)}."
 
     def stopped_sentence(self) -> str | None:
         if not self.stopped:
-            return None
+            return self.late_since and f"Most predictions since {self.period(self.late_since)} have no outcome yet."
         first = self.stopped[0]
         since = f" since {self.period(first.since)}" if first.since else ""
         how_many = f"{first.without_outcome:,} of {count(first.predictions, 'prediction')}{since} have none"
@@ -55,7 +56,7 @@ class News:
         return f"Changes cannot be judged: {self.waiting}." if self.waiting else None
 
 
-def _cause(story: Story) -> str:
+def _cause(story: Story, settings: ResolvedSettings) -> str:
     cause = story.cause
     if cause is None:
         return ", and not because of the mix of slices" if story.slicings_checked else ""
@@ -63,6 +64,7 @@ def _cause(story: Story) -> str:
     if isinstance(cause, SliceCause):
         return f", {how_much} because it got {'worse' if story.is_worse else 'better'} where {cause.where}"
     assert isinstance(cause, MixCause)
-    shares = f"from {percent(cause.share_before, 0)} to {percent(cause.share_after, 0)} of rows"
+    whole = "the weight" if settings.config.columns.weight else "rows"
+    shares = f"from {percent(cause.share_before, 0)} to {percent(cause.share_after, 0)} of {whole}"
     verb = "grew" if cause.share_after > cause.share_before else "shrank"
     return f", {how_much} because the mix changed: {cause.where} {verb} {shares}"

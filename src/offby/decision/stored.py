@@ -16,6 +16,7 @@ from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
 from offby.monitoring.changes import Monitor
+from offby.monitoring.filling import MOST_FILLING, late_periods
 from offby.monitoring.outcomes import stopped_slices
 from offby.stats.plan import Plan
 from offby.tables import COUNT, MODEL, NUMBER, ROWS, SLICE, TEXT, TRUTH, Row, optional, required, schema
@@ -50,14 +51,17 @@ def decide(
     evidence: Evidence, answers: Answers, previous: Previous, monitor: Monitor | None, skipped: Collection[str]
 ) -> Decision:
     """`skipped` comes to hold the ids of the earlier runs that turn out to be damaged."""
-    stopped = stopped_slices(evidence)
+    stopped = stopped_slices(evidence, monitor.history if monitor else None)
     checks = gates.judge(evidence, Past(previous, monitor, {found.position: found for found in stopped}))
     found = verdict.decide(evidence, answers, checks)
     chosen, news = found.shipping.ship or found.best, News(stopped, evidence.shown.names)
     if monitor and chosen:
         failed = [(check.model, check.gate.metric) for check in checks if check.outcome is Outcome.GOT_WORSE]
         story = story_of(monitor, evidence.settings, chosen.model, list(dict.fromkeys(failed)))
-        outline = monitor.history.newest.outline
+        outline, history = monitor.history.newest.outline, monitor.history
+        known = history.ledger_of_rows().around(history.newest.bounds)
+        if (late := late_periods(known)) > MOST_FILLING:
+            news = replace(news, late_since=known[-late].label)
         news = replace(
             news, story=story, by=outline["period"], today=outline["to"], waiting=_waiting(monitor, evidence, checks)
         )
@@ -87,7 +91,9 @@ def _waiting(monitor: Monitor, evidence: Evidence, checks: list[GateCheck]) -> s
 
 def _row(check: GateCheck, evidence: Evidence, news: News, skipped: Collection[str]) -> Row:
     names, labels = evidence.shown.names, check.gate.wanted_labels
-    if check.position is None:
+    if check.other_slice:
+        named = check.other_slice.names
+    elif check.position is None:
         named = {
             "slice_by": ", ".join(check.gate.columns),
             "slice_value": ", ".join(labels) or "(any)",

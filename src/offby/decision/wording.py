@@ -38,7 +38,10 @@ def verdict_sentences(verdict: Verdict, news: News, settings: ResolvedSettings) 
         words.other_aims(),
         words.scenarios(),
     )
-    opening = " ".join(filter(None, [news.story_sentence(settings), words.choice(), words.ruled_out()]))
+    change, choice = [news.story_sentence(settings)], [words.choice(), words.ruled_out()]
+    # A run that compares several models, and asks for no reference, is there for the choice.
+    is_a_contest = len(settings.models) > 1 and not settings.asks_for_changes
+    opening = " ".join(filter(None, choice + change if is_a_contest else change + choice))
     return [opening, *list(filter(None, further))[:_MOST_FURTHER]]
 
 
@@ -106,10 +109,16 @@ class _VerdictWords:
         return f"Not ranked: {listing(reasons)} ({next(iter(reasons.values()))})." if reasons else None
 
     def constant(self) -> str | None:
-        if not (constant := self.verdict.constant) or self.verdict.beats_constant:
+        if not (constant := self.verdict.constant):
             return None
         what = "the same quantiles" if constant.per_level else amount(constant.prediction, self.settings.config.unit, 4)
         always = f"always predicting {what}, chosen in hindsight"
+        ship, badness = self.verdict.shipping.ship, self.verdict.metric.badness
+        if self.verdict.beats_constant:
+            if not ship or badness(ship.value) < badness(constant.value):
+                return None
+            figures = f"({self._shown(constant.value)} against {self._shown(ship.value)})"
+            return f"{ship.model.name} is no better than a constant: {always}, does at least as well {figures}."
         figures, several = (
             f"({self._shown(constant.value)} against {self._shown(self.value)})",
             len(self.settings.models) > 1,
@@ -155,10 +164,17 @@ class _VerdictWords:
         size = amount(abs(found.offset), self.settings.config.unit)
         change = f"adding {size} to" if found.offset > 0 else f"taking {size} off"
         rows = "" if found.measured_on == ALL_ROWS_MEASURED else f" on {found.measured_on} that it was not fitted on"
-        cheapest = f", against {number(other.cost_after)} for the present leader with its own offset" if other else ""
+        caveat = ", though it fails a gate as it is" * any(
+            model.name == found.model for model in self.verdict.shipping.failed
+        )
+        cheapest = (
+            f", against {number(other.cost_after)} for the model that is cheapest today with its own offset"
+            if other
+            else ""
+        )
         return (
             f"An offset would help: {change} {found.model} cuts its mean cost from {number(found.cost_before)} to "
-            f"{number(found.cost_after)}{rows}{cheapest}."
+            f"{number(found.cost_after)}{rows}{cheapest}{caveat}."
         )
 
     def scenarios(self) -> str | None:
@@ -171,7 +187,7 @@ class _VerdictWords:
         """How the model to ship stands against the others, to follow on from a clause about it."""
         groups: dict[str, list[Rival]] = {}
         for rival in sorted(rivals, key=lambda rival: rival.standing is not Standing.WORSE):
-            groups.setdefault(_clause(rival), []).append(rival)
+            groups.setdefault(_clause(rival, self.settings), []).append(rival)
         clauses = []
         for clause, group in groups.items():
             with_values = len(rivals) <= _MOST_NAMED and group[0].standing is not Standing.IDENTICAL
@@ -193,9 +209,14 @@ class _VerdictWords:
         return metric_value(value, metric.unit, config.unit) + per_row
 
 
-def _clause(rival: Rival) -> str:
+def _clause(rival: Rival, settings: ResolvedSettings) -> str:
     """With places for the names of all such rivals, and for their verb."""
     match rival.standing:
+        case Standing.WORSE if rival.by_loss:
+            loss, own = (_escaped(metric_title(metric.name)) for metric in (settings.loss, settings.deciding))
+            return "{} {} worse, and clearly so by " + f"{loss}, since no test of {own} itself is possible"
+        case Standing.UNTESTED if (rival.untested_because or "").endswith("no variance"):
+            return "{} {} level with it throughout"
         case Standing.WORSE:
             return "{} {} clearly worse" if rival.untested_because is None else "{} {} worse on every row"
         case Standing.BETTER:
@@ -204,8 +225,12 @@ def _clause(rival: Rival) -> str:
             return "{} {} identical to it"
         case Standing.UNTESTED:
             why = (rival.untested_because or "").rpartition(NO_INTERVAL)[2]
-            return "no test against {} is possible (" + why.replace("{", "{{").replace("}", "}}") + ")"
+            return "no test against {} is possible (" + _escaped(why) + ")"
     return "{} cannot be separated from it"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 def _names(models: Sequence[Model]) -> str:

@@ -164,6 +164,6 @@ class Accumulator(CountsWithoutOutcome):
         if self._extents and plan.history:
             overall = sums.by_piece[ALL_ROWS]
             scored = np.bincount(overall.runs, overall.totals[ROWS], plan.history.pieces.count)
-            by_piece = PieceSums(plan.history.periods, self._extents.pieces(scored), sums.by_piece)
+            by_piece = PieceSums(plan.history, self._extents.pieces(scored), sums.by_piece)
         aggregates = Aggregates(sums.slicings, weight, plan.blocks)
         return PassResult(aggregates, histogram, kept, not histograms.exact, quantiles.crowded, by_piece)

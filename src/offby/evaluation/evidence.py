@@ -15,7 +15,7 @@ from offby.evaluation.expectations import Expectations
 from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import SliceNames
 from offby.metrics import point
-from offby.metrics.definition import Metric
+from offby.metrics.definition import Metric, Score
 from offby.metrics.expression import ONE, ZERO, Node
 from offby.stats.plan import Plan
 from offby.stats.ranking import PairwiseTests, Ranked, ranking
@@ -72,6 +72,8 @@ class Evidence:
         for score in settings.scores(settings.deciding):
             plan.exact_value(score)
         PairwiseTests.needs(plan, settings.scores_baseline_last(settings.deciding))
+        if stand_ins := _stand_ins(settings):
+            PairwiseTests.needs(plan, stand_ins)
         Expectations.needs(settings, plan)
 
     @cached_property
@@ -120,6 +122,11 @@ class Evidence:
         """On the deciding metric."""
         return PairwiseTests(self.overall, self.settings.scores_baseline_last(self.settings.deciding))
 
+    @cached_property
+    def pairwise_by_loss(self) -> PairwiseTests | None:
+        """Where the deciding metric has no test of its own, as a quantile has not."""
+        return PairwiseTests(self.overall, stand_ins) if (stand_ins := _stand_ins(self.settings)) else None
+
     def ranking_by(self, metric: Metric) -> list[Ranked]:
         """Among equals the baseline leads, then the order of the settings."""
         return ranking(self.overall, metric, [self.settings.baseline, *self.settings.challengers])
@@ -129,6 +136,13 @@ class Evidence:
         has_series = by_series and by_series[0] in aggregates.slicings
         series_sums = SliceView(aggregates, by_series) if has_series else None
         return Scorer(SliceView(aggregates, slicings), self.settings.level, series_sums)
+
+
+def _stand_ins(settings: ResolvedSettings) -> list[Score]:
+    untestable = any(
+        bound.quantiles or bound.maxima for bound in settings.scores(settings.deciding) if not bound.comparable
+    )
+    return settings.scores_baseline_last(settings.loss) if untestable else []
 
 
 def _sides_of_zero(settings: ResolvedSettings) -> list[Node]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Pieces, Slicing, Values
+from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing, Values
 from offby.aggregates.plan import MAX_SLICES, HistoryPlan, SlicingPlan
 from offby.config.settings import Config
 from offby.engine.passes import Passes
@@ -14,7 +14,6 @@ from offby.errors import InputRefused
 from offby.evaluation.evidence import Evidence, Slicings
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics.expression import ONE
-from offby.stats.dependence import FEWEST_BLOCKS
 from offby.stats.plan import Plan
 from offby.validation.checks import Check
 from offby.validation.validator import ValidationReport
@@ -33,7 +32,7 @@ class Design:
     blocks: Sequence[Blocks]
     holdout: HoldoutSplit
     window: Window | None
-    pieces: Blocks | None  # of the history
+    history: HistoryPlan | None
     bin_edges: Edges
 
 
@@ -42,7 +41,7 @@ def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges, 
     config = settings.config
     specs = [spec for slicing in settings.slicings for spec in slicing]
     keys = FittedKeys(passes, specs, config.discover, settings.clusters, earlier_edges)
-    timeline = find_timeline(passes, config.columns.time, config.period, cuts) if config.columns.time else None
+    timeline = find_timeline(passes, config, cuts) if config.columns.time else None
     periods = timeline.periods if timeline and timeline.periods.count > 1 else None
     blocks = _blocks(config, [find_clusters(passes, key) for key in keys.clusters], timeline)
     shown = [ALL_ROWS, *(tuple(keys.sliced[spec] for spec in slicing) for slicing in settings.slicings)]
@@ -55,8 +54,8 @@ def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges, 
     )
     first, *others = sorted(settings.prediction_columns)
     holdout = HoldoutSplit(first, tuple(others), periods or next(iter(blocks), None))
-    window, pieces = (timeline.window, timeline.pieces) if timeline else (None, None)
-    return Design(slicings, blocks, holdout, window, pieces, keys.edges)
+    window, history = (timeline.window, timeline.history) if timeline else (None, None)
+    return Design(slicings, blocks, holdout, window, history, keys.edges)
 
 
 def measure(
@@ -101,16 +100,13 @@ def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -
     periods = [timeline.blocks] if timeline and timeline.blocks.count > 1 and not config.intervals.independent else []
     if config.columns.cluster:
         return clusters + periods * (config.columns.cluster.column != config.columns.time)
-    # One or two series are no sample of series. The intervals then speak for these alone.
-    return [blocks for blocks in clusters if blocks.count >= FEWEST_BLOCKS] + periods
+    # A lone series is no sample of series. The intervals then speak for it alone.
+    return [blocks for blocks in clusters if blocks.count > 1] + periods
 
 
 def _plan(settings: ResolvedSettings, design: Design) -> Plan:
     holdout = design.holdout if settings.cost else None  # only offsets are fitted on a half
-    pieces, history = design.pieces, None
-    if pieces and pieces.named and isinstance(pieces.key, Pieces):
-        history = HistoryPlan(pieces, pieces.key.periods, settings.config.columns.id)
-    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout, history), design.slicings
+    plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout, design.history), design.slicings
     most = min(MAX_SLICES, MAX_MODEL_SLICES // len(settings.models))
     for slicing in slicings.searched:
         is_shown = slicing in slicings.shown

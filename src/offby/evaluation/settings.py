@@ -116,6 +116,10 @@ class ResolvedSettings:
         return list(dict.fromkeys([*map(tuple, self.config.slices), *gated]))
 
     @property
+    def asks_for_changes(self) -> bool:
+        return bool(self.config.reference) or any(gate.settings.against == "reference" for gate in self.gates)
+
+    @property
     def slice_specs(self) -> list[SliceSpec]:
         """Of the slicings and of `discover`."""
         return [*(spec for slicing in self.slicings for spec in slicing), *self.config.discover]

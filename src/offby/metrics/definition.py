@@ -190,6 +190,10 @@ class Score:
         return bool(once > 0 and math.isclose(fourfold, 2 * once))
 
     @property
+    def has_squared_loss(self) -> bool:
+        return self.is_root or self.reads_variance or self.metric.unit is Unit.SQUARED
+
+    @property
     def comparable(self) -> bool:
         """Whether the difference between two models has an interval."""
         return not self.absent and (self.metric.per_series or self.of_sums_alone)

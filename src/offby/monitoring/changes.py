@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from offby import periods
 from offby.config.settings import Reference
+from offby.metrics import point
 from offby.metrics.definition import Best, Metric
 from offby.metrics.expression import Floats, Ints, Truths
 from offby.metrics.ratios import Form
@@ -46,11 +47,12 @@ class Changes:
 class Monitor:
     def __init__(self, history: DataHistory, reference: Reference | None) -> None:
         self.history = history
-        self._windows = cache(lambda ledger, count: windows_of(ledger, reference, history.newest.bounds.stop, count))
+        self._windows = cache(partial(windows_of, chosen=reference, until=history.newest.bounds.stop))
         self.changes = cache(self._changes)
 
-    def windows(self, series: Series) -> Windows:
-        return self._windows(self.history.ledger(series), LONGEST_WINDOW)
+    def windows(self, series: Series, recent: int = LONGEST_WINDOW) -> Windows:
+        with_empty = series.metric == point.OUTCOME_RATE.name
+        return self._windows(self.history.ledger(series), recent=recent, with_empty=with_empty)
 
     def split(self, series: Series, overall: Changes, labels: pa.Array) -> MixSplit | None:
         """Of the overall change in the mean of the metric's numerator, among the slices with these labels.
@@ -78,9 +80,9 @@ class Monitor:
         ledger, reaches = self.history.ledger(series), _REACHES
         if series.slicing != OVERALL:
             overall = self.changes(replace(series, slicing=OVERALL), metric)
-            reaches = [count for count in _REACHES if count >= len(overall.windows.recent)]
+            reaches = [count for count in _REACHES if count >= min(len(overall.windows.recent), _REACHES[-1])]
         for count in reaches:
-            windows = self._windows(ledger, count)
+            windows = self.windows(series, count)
             found = _compared(windows, self.history.panel(series, windows.periods), metric, slack, ledger.by)
             began_early = found.first[found.direction != UNCLEAR] < len(windows.reference) + count / 4
             if len(windows.recent) < count * 3 / 4 or not began_early.any():
@@ -90,12 +92,15 @@ class Monitor:
 
 def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: str) -> Changes:
     reference, slices = len(windows.reference), len(panel.labels)
+    if metric is point.OUTCOME_RATE:
+        panel = replace(panel, rows=panel.denominator)  # it rests on the rows without an outcome too
     columns, recent_rows = np.arange(len(windows.periods)), panel.rows[:, reference:][:, -LONGEST_WINDOW:].sum(axis=1)
-    undefined = np.isnan(panel.numerator[:, reference:][:, -_LATELY:]).any(axis=1)
+    undefined = np.isnan(panel.numerator[:, reference:][:, -_LATELY:].sum(axis=1))
+    is_defined = ~np.isnan(panel.numerator)
     changes = partial(Changes, windows, panel.form, panel.labels, recent_rows, undefined)
 
     def pooled(chosen: Truths) -> Floats:
-        sums = (np.where(chosen, matrix, 0).sum(axis=1) for matrix in (panel.numerator, panel.denominator))
+        sums = (matrix.sum(axis=1, where=chosen & is_defined) for matrix in (panel.numerator, panel.denominator))
         return panel.form.value(*sums)
 
     usual, lately = pooled(columns < reference), np.full(slices, max(reference, len(columns) - _LATELY))
@@ -126,7 +131,9 @@ def _on_log_scale(
     panel: Panel, metric: Metric, usual: Floats, slack: float, reference: int, seasons: Ints
 ) -> list[Shift]:
     """For the better, and for the worse. Bad days multiply a loss, in every slice alike."""
-    values = np.log(panel.values + np.maximum(_ABOVE_ZERO * usual, np.finfo(float).tiny)[:, np.newaxis])
+    [of_all] = panel.form.value(np.array([np.nansum(panel.numerator)]), np.array([panel.denominator.sum()]))
+    size = np.where(usual > 0, usual, of_all or 1)
+    values = np.log(panel.values + _ABOVE_ZERO * size[:, np.newaxis])
     deviations = Deviations.of(values, panel.rows, reference, seasons)
     deviations = deviations.allowing_for(panel.form.power**2 * panel.squares / panel.numerator**2)
     allowed, ones = np.full(len(usual), np.log1p(slack / (1 + _ABOVE_ZERO))), np.ones(len(usual))

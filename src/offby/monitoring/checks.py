@@ -17,14 +17,8 @@ def history_checks(evidence: Evidence, monitor: Monitor | None, runs_without_sum
     if monitor:
         return [check.as_row() for check in (*_budget(evidence, monitor), *_gaps(monitor, runs_without_sums))]
     message = f'"{time}" has too many periods for a history, or none, so there are no changes. Set a longer `period`.'
-    is_asked = evidence.settings.config.reference or any(
-        gate.settings.against == "reference" for gate in evidence.settings.gates
-    )
-    return (
-        [Check("history_budget", Severity.WARNING if is_asked else Severity.INFO, message, time).as_row()]
-        if time
-        else []
-    )
+    severity = Severity.WARNING if evidence.settings.asks_for_changes else Severity.INFO
+    return [Check("history_budget", severity, message, time).as_row()] if time else []
 
 
 def _budget(evidence: Evidence, monitor: Monitor) -> Iterator[Check]:
@@ -59,7 +53,7 @@ def _gaps(monitor: Monitor, runs_without_sums: int) -> Iterator[Check]:
         yield Check("not_compared", Severity.WARNING if is_waiting else Severity.INFO, message)
     if partial:
         message = (
-            f"Runs that could not see each other overlap in {listing(sorted(partial), 3)}, so the history lacks some "
-            "of those rows. Evaluate those periods again in one run."
+            f"Runs overlap in part in {listing(sorted(partial), 3)}, so the history may lack some of those rows or "
+            "outcomes. Set `columns.id`, and evaluate those periods again in one run."
         )
         yield Check("partial_periods", Severity.WARNING, message)

@@ -1,7 +1,7 @@
 """Which pieces of which runs make up each period, so that every row counts once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +10,8 @@ from offby import periods
 from offby.aggregates.periods import Extent
 from offby.metrics.expression import Floats
 from offby.monitoring.stored import RunSums
+
+_EARLIER_PERIODS = 28
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Chosen:
 class Period:
     label: str
     pieces: tuple[Chosen, ...]
-    is_whole: bool  # False where runs overlap in a way that leaves some rows out
+    is_whole: bool  # False where runs overlap in a way that leaves some rows or outcomes out
 
     @property
     def rows(self) -> int:
@@ -70,6 +72,11 @@ class Ledger:
                 return found
             reach *= 2
 
+    def around(self, bounds: periods.Bounds) -> list[Period]:
+        """A run's own periods, after a few weeks of earlier ones."""
+        earlier = self.last(_EARLIER_PERIODS, -np.inf, np.nextafter(bounds.start, -np.inf))
+        return [*earlier, *self.between(*bounds)]
+
     def _between(self, start: float, stop: float) -> list[Period]:
         """The periods that start from `start` to `stop`, in the order of time."""
         found: dict[str, Period] = {}
@@ -78,10 +85,12 @@ class Ledger:
             if seen.hold(run := self._runs[number]):
                 continue
             seen.add(run)
+            has_same_ids = run.outline["ids"] == self._runs[0].outline["ids"]
             for position, piece in enumerate(run.contents.pieces):
                 if start <= periods.bounds(self.by, piece.period).start <= stop:
                     period = found.get(piece.period) or Period(piece.period, (), is_whole=True)
-                    found[piece.period] = _with(period, Chosen(run, position, piece.extent))
+                    extent = piece.extent if has_same_ids else replace(piece.extent, sketch=())
+                    found[piece.period] = _with(period, Chosen(run, position, extent))
         return sorted(found.values(), key=lambda period: period.pieces[0].extent.first)
 
 
@@ -94,9 +103,9 @@ def _with(period: Period, earlier: Chosen) -> Period:
     if newer.replaces(older):
         return period
     if (newer.rows, newer.scored) >= (older.rows, older.scored):
-        return Period(period.label, period.pieces, period.is_whole and newer.spans(older))
+        return Period(period.label, period.pieces, period.is_whole and newer.has_all_of(older))
     others = (piece for piece in period.pieces if piece not in rivals)
-    return Period(period.label, (*others, earlier), period.is_whole and older.spans(newer))
+    return Period(period.label, (*others, earlier), period.is_whole and older.has_all_of(newer))
 
 
 class _Seen:

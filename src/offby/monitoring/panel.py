@@ -91,7 +91,7 @@ class DataHistory:
         shape = len(labels), len(periods)
         sums = np.zeros((5, shape[0] * shape[1]))
         for cells in parts:
-            recipe = cells.run.contents.recipe(cells.run.name_of(series.model, self.newest) or "", series.metric)
+            recipe = cells.run.contents.recipe(self._name_in(cells.run, series.model) or "", series.metric)
             numerator, denominator, squares, outside = (
                 evaluate(total, cells.table)
                 for total in (recipe.numerator, recipe.denominator, recipe.squares, recipe.outside)
@@ -106,14 +106,22 @@ class DataHistory:
     def _difference(self, run: RunSums, series: Series) -> str | None:
         theirs, ours = run.outline, self.newest.outline
         if _clock(run) != _clock(self.newest):
-            return "another time column or period"
-        if not (model := run.name_of(series.model, self.newest)):
+            return "another time column, zone or period"
+        if not (model := self._name_in(run, series.model)):
             return f"no model {series.model}"
         if series.metric not in theirs["models"][model]:
             return f"no {series.metric}"
         if theirs["metrics"][series.metric] != ours["metrics"][series.metric]:
             return f"another meaning of {series.metric}"
         return None if series.slicing in theirs["slicings"] else "other slices or bins"
+
+    def _name_in(self, run: RunSums, model: str) -> str | None:
+        """What a run calls a model of the newest. A lone model may change its name, unless some run has both."""
+        first, *others = names = list(run.outline["models"])
+        if model in names:
+            return model
+        are_two = any({first, model} <= set(other.outline["models"]) for other in self._examples)
+        return None if others or are_two or len(self.newest.outline["models"]) > 1 else first
 
     def _new_ledger(self, examples: frozenset[RunSums]) -> Ledger:
         return Ledger([run for run, example in zip(self._runs, self._kinds, strict=True) if example in examples])
@@ -149,10 +157,10 @@ class DataHistory:
         return labels, parts
 
 
-def _clock(run: RunSums) -> tuple[str, str]:
-    return run.outline["time"], run.period
+def _clock(run: RunSums) -> tuple[str, ...]:
+    return run.outline["time"], run.outline["zone"], run.period
 
 
 def _kind(run: RunSums) -> str:
     """Equal for runs whose sums mean the same."""
-    return repr([run.outline[key] for key in ("time", "period", "models", "metrics", "slicings")])
+    return repr([run.outline[key] for key in ("time", "zone", "period", "models", "metrics", "slicings")])

@@ -104,11 +104,6 @@ class RunSums:
         """The starts of its first and its last period."""
         return periods.Bounds(*(periods.bounds(self.period, self.outline[end]).start for end in ("from", "to")))
 
-    def name_of(self, model: str, newest: "RunSums") -> str | None:
-        """What it calls a model of the newest run. A lone model may change its name."""
-        own = self.outline["models"]
-        return next(iter(own)) if len(own) == len(newest.outline["models"]) == 1 else model if model in own else None
-
 
 def _extent(found: Mapping[str, Any]) -> Extent:
     return Extent(found["first"], found["last"], found["rows"], found["scored"], tuple(found["sketch"]))

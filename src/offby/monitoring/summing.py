@@ -54,13 +54,15 @@ def tonight(evidence: Evidence, config: Mapping[str, Any], run_id: str) -> Tonig
     }
     slicings = _within_budget(summed.slicings)
     titles = dict(zip(evidence.slicings.shown, evidence.shown.names.titles, strict=True))
-    period = summed.periods.by if isinstance(summed.periods, Periods) else periods.STEP
+    period = summed.plan.periods.by if isinstance(summed.plan.periods, Periods) else periods.STEP
     outline = {
-        "time": summed.periods.column,
+        "time": summed.plan.periods.column,
+        "zone": summed.plan.zone,
+        "ids": list(summed.plan.ids),
         "period": period,
         "from": summed.pieces[0].period,
         "to": summed.pieces[-1].period,
-        "last_scored": [piece.period for piece in summed.pieces if piece.extent.scored][-1],
+        "frontier": summed.plan.frontier,
         "extent": vars(extent := Extent.of_all(piece.extent for piece in summed.pieces))
         | {"sketch": [*extent.sketch[:1]]},
         "models": {model: list(of_model) for model, of_model in recipes.items()},

@@ -12,12 +12,12 @@ from offby.evaluation.slices import SliceNames
 from offby.metrics.definition import Metric
 from offby.metrics.expression import Truths
 from offby.monitoring.changes import UNCLEAR, Changes, Monitor
+from offby.monitoring.filling import provisional
 from offby.monitoring.ledger import Ledger, Period
-from offby.monitoring.outcomes import provisional
 from offby.monitoring.panel import OVERALL, DataHistory, Series
 from offby.monitoring.stored import split_labels
 from offby.parallel import ordered_map
-from offby.stats.drift import FEWEST_REFERENCE_PERIODS, LONGEST_WINDOW
+from offby.stats.drift import FEWEST_REFERENCE_PERIODS
 from offby.stats.inference import Notes
 from offby.tables import COUNT, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, TRUTH, Row, optional, required, schema
 from offby.words import count
@@ -110,7 +110,7 @@ def _notes(found: Changes, left_out: Sequence[str]) -> Notes:
 def periods_table(history: DataHistory) -> list[Row]:
     """The newest run's periods, with all the rows that the history has of them."""
     ledger, (start, stop) = history.ledger_of_rows(), history.newest.bounds
-    known = [*ledger.last(LONGEST_WINDOW, -np.inf, np.nextafter(start, -np.inf)), *ledger.between(start, stop)]
+    known = ledger.around(history.newest.bounds)
     is_latest = stop >= ledger.stop
     return [
         {"period": period.label, "n": period.scored, "without_outcome": period.rows - period.scored}

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from offby import periods
 from offby.config.settings import Reference
 from offby.errors import ConfigError
+from offby.monitoring.filling import MOST_FILLING, late_periods
 from offby.monitoring.ledger import Ledger, Period
-from offby.monitoring.outcomes import outcome_shares, provisional
 from offby.stats.drift import FEWEST_REFERENCE_PERIODS
 from offby.words import count
 
 _DEFAULT_REFERENCE = 28  # periods
-_TOO_EMPTY = 0.5  # of the usual outcome rate: the first outcomes to arrive are seldom typical
 _LONGEST_PERIOD = 31 * 86_400  # seconds
 
 
@@ -27,8 +26,8 @@ class Windows:
         return [*self.reference, *self.recent]
 
 
-def windows_of(ledger: Ledger, chosen: Reference | None, until: float, recent: int) -> Windows:
-    """With up to so many `recent` periods, of those that start by `until`."""
+def windows_of(ledger: Ledger, chosen: Reference | None, until: float, recent: int, with_empty: bool) -> Windows:
+    """With about so many `recent` periods, of those that start by `until`. Empty ones have no outcome at all."""
     if chosen and chosen.start and chosen.to:
         reference = _between(ledger, chosen.start, chosen.to)
         wanted, has = (
@@ -42,10 +41,10 @@ def windows_of(ledger: Ledger, chosen: Reference | None, until: float, recent: i
     if len(reference) < wanted:
         return Windows(reference, [], f"the reference is not long enough yet: it has {has}")
     later = ledger.last(recent, ledger.start_of(reference[-1]), until)
-    known = [*reference, *later]
-    is_filling = (provisional(known) & (outcome_shares(known) < _TOO_EMPTY))[len(reference) :]
-    later = [period for period, filling in zip(later, is_filling, strict=True) if period.scored and not filling]
-    return Windows(reference, later, None if later else f"no {ledger.by} after the reference has its outcomes yet")
+    late = min(late_periods([*reference, *later]), len(later))
+    judged = later[: len(later) - min(late, MOST_FILLING)]
+    judged = [period for period in judged if period.scored or with_empty]
+    return Windows(reference, judged, None if judged else f"no {ledger.by} after the reference has its outcomes yet")
 
 
 def _between(ledger: Ledger, start: str, to: str) -> list[Period]:

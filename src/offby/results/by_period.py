@@ -46,9 +46,7 @@ def _of_one(history: History, title: str | None, last: int | None, runs: list[Ru
         if partial_periods := [
             period.label for period in data.ledger_of_rows().between(-np.inf, np.inf) if not period.is_whole
         ]:
-            reasons[f"some rows of {listing(partial_periods, 3)}, where runs that could not see each other overlap"] = (
-                None
-            )
+            reasons[f"some rows of {listing(partial_periods, 3)}, where runs overlap in part"] = None
         if reasons:
             logging.getLogger("offby").warning("Not compared, and left out of %s: %s.", name, listing(reasons, 4))
     frame = (

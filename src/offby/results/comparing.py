@@ -1,6 +1,7 @@
 """The changes from one stored run to another. It needs only their `metrics`, which every release has stored."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from offby.stats.mix import split_change
 from offby.words import listing
 
 _SLICE = ["slice_by", "slice_key"]
+_BIN = re.compile(r"[\[(]-?(?:inf|[\d.]+), (?:inf|-?[\d.]+)\)")
 _ADDS_UP = 1e-9  # of the slices' values
 
 
@@ -96,18 +98,12 @@ def _obstacle(rows: pd.DataFrame, before: dict[str, Any], after: dict[str, Any])
         return "not compared: the later run lacks this model, metric or slicing"
     if meaning_in(before, first.metric) != meaning_in(after, first.metric):
         return f"not compared: {first.metric} has another meaning in each run"
-    if _cuts(before, first.slice_by) != _cuts(after, first.slice_by):
+    earlier, later = (
+        set(_BIN.findall(" ".join(rows.slice_key[rows.side != side]))) for side in ("left_only", "right_only")
+    )
+    if earlier - later and later - earlier:  # on one side alone, a bin may just be empty on the other
         return "not compared: the runs have other bins"
     return None
-
-
-def _cuts(record: dict[str, Any], title: str) -> list[Any]:
-    """How the run cuts the columns that a slicing's title names."""
-    specs = [spec for slicing in record["config"]["slices"] for spec in slicing]
-    columns = set(title.partition(" (")[0].split(", "))
-    given = {json.dumps(spec, sort_keys=True) for spec in specs if spec["column"] in columns}
-    fitted = {name: edges for name, edges in record["bin_edges"].items() if name.rpartition("/")[0] in columns}
-    return [given, fitted]
 
 
 def _critical(record: dict[str, Any]) -> float:

@@ -19,7 +19,7 @@ from offby.monitoring.meaning import settings_behind
 from offby.monitoring.stored import RunSums
 from offby.parallel import ordered_map
 from offby.results.period_sums import DamagedSums, stored_sums
-from offby.results.run import PERIOD_SUMS, read_record, read_table
+from offby.results.run import PERIOD_SUMS, RECORD, read_record, read_table
 from offby.storage import Location, reading
 from offby.words import listing
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 TREND_RUNS = 30
 _FETCHED_AT_ONCE = 32
+_DAY_SECONDS = 86_400
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
@@ -80,6 +81,8 @@ class History:
         assert self.folder
         with self.skipping(run_id):
             record = read_record(self.folder / run_id)
+            if not record and self.folder.local and _RUN_ID.fullmatch(run_id):  # elsewhere it may be unfinished
+                raise InputRefused(f"Refused {self.folder / run_id}: it has no {RECORD}.")
             if record and record["run_id"] != run_id:
                 raise InputRefused(
                     f"Refused {self.folder / run_id}: it holds the run {record['run_id']}, so it was renamed."
@@ -110,12 +113,10 @@ class History:
     def last_passed(self, record: Record, metric: str) -> EarlierRun | None:
         """By the end of the data's window, which must not lie after that of `record`, and then by run time."""
         passed: Iterable[Record] = (earlier for earlier in self.comparable(record, metric) if earlier["passed"])
-        if (end := _window_end(record)) is not None:
-            ends = [(_window_end(earlier, record), earlier) for earlier in passed]
-            before = [
-                (-math.inf if stop is None else stop, earlier) for stop, earlier in ends if stop is None or stop <= end
-            ]
-            passed = (earlier for _, earlier in sorted(before, key=lambda pair: -pair[0]))
+        if _last_period(record):
+            passed = sorted(
+                (earlier for earlier in passed if not _has_later_data(earlier, record)), key=_end, reverse=True
+            )
         for earlier in passed:
             assert self.folder
             with self.skipping(earlier["run_id"]):
@@ -140,12 +141,15 @@ class History:
                     raise InputRefused(str(damage)) from None
 
     def cuts(self) -> list[float]:
-        """Where the earlier runs begin, and just after where they end."""
-        extents = [run.extent for run in self.sums() if run.period != periods.STEP]
-        return sorted({*(extent.first for extent in extents), *(extent.last + 1 for extent in extents)})
+        """Where the earlier runs begin, and just after where they and their outcomes end."""
+        runs = (run for run in self.sums() if run.period != periods.STEP)
+        ends = ((run.extent.first, run.extent.last + 1, run.outline["frontier"]) for run in runs)
+        return sorted({cut for cuts in ends for cut in cuts if cut is not None})
 
     def bin_edges(self) -> dict[str, Sequence[float]]:
-        return {name: edges for name, edges in next(self.records(), {}).get("bin_edges", {}).items() if edges}
+        """Each from the newest of the last few runs that fitted it."""
+        oldest_first = reversed(list(islice(self.records(), TREND_RUNS)))
+        return {name: edges for record in oldest_first for name, edges in record["bin_edges"].items() if edges}
 
     def same_as(self, key: str) -> Record | None:
         return next((earlier for earlier in self.records() if earlier["key"] == key), None)
@@ -169,14 +173,30 @@ def meaning_in(record: Record, metric: str) -> list[Any]:
     return [settings_behind(record["config"], metric), record["metrics"].get(metric, {}).get("code")]
 
 
-def _window_end(record: Record, like: Record | None = None) -> float | None:
-    """None without a window, or with one in steps where that of `like` is in time."""
-    window, other = record["intervals"]["window"], (like or record)["intervals"]["window"]
-    if not window or (window["by"] == periods.STEP) != (other["by"] == periods.STEP):
-        return None
-    if record.get("history") and window["by"] in ("week", "month", "year"):  # the history's periods may be finer
-        window = {"by": record["history"]["period"], "to": record["history"]["last_scored"]}
-    return periods.bounds(window["by"], window["to"]).stop
+def _last_period(record: Record) -> tuple[str, str] | None:
+    """The unit and the label of the last one with predictions or, in a run without sums, with outcomes."""
+    if outline := record.get("history"):
+        return outline["period"], outline["to"]
+    window = record["intervals"]["window"]
+    return (window["by"], window["to"]) if window else None
+
+
+def _end(record: Record) -> float:
+    """On the wall clock, to the day at the finest, since runs of one day may tell their windows in hours or not."""
+    if not (last := _last_period(record)):
+        return -math.inf
+    stop = periods.bounds(*last).stop
+    return stop if last[0] == periods.STEP else math.ceil(stop / _DAY_SECONDS) * _DAY_SECONDS
+
+
+def _has_later_data(earlier: Record, record: Record) -> bool:
+    theirs, ours = _last_period(earlier), _last_period(record)
+    if not (theirs and ours) or (theirs[0] == periods.STEP) != (ours[0] == periods.STEP):
+        return False
+    if earlier.get("history") and record.get("history"):
+        extents = earlier["history"]["extent"], record["history"]["extent"]
+        return _end(earlier) > _end(record) or extents[0]["first"] > extents[1]["last"]
+    return periods.bounds(*theirs).start > _end(record) - (ours[0] != periods.STEP)
 
 
 def latest(location: Location) -> Location:

@@ -130,7 +130,6 @@ def assemble(
         "verdict": decision.verdict,
         "scores": overall.select(["model", "metric", "value", "ci_low", "ci_high"]).to_pylist(),
         "tables": list(tables),
-        "history": sums.sums.outline if sums else None,
     }
     record = {key: value for key, value in opened.items() if key in _FIRST_KEYS} | decided | opened
     tables["trend"] = conformed("trend", history.trend(record), run_id)

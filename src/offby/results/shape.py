@@ -84,10 +84,12 @@ _History = TypedDict(
     "_History",
     {
         "time": str,
+        "zone": str,
+        "ids": list[str],
         "period": Unit,
         "from": str,
         "to": str,
-        "last_scored": str,
+        "frontier": float | None,
         "extent": _Extent,
         "models": dict[str, list[str]],
         "metrics": dict[str, str],
@@ -122,7 +124,7 @@ def fault_in(record: Any) -> str | None:
         if window := record["intervals"]["window"]:
             periods.bounds(window["by"], window["to"])
         if outline := record.get("history"):
-            for end in ("from", "to", "last_scored"):
+            for end in ("from", "to"):
                 periods.bounds(outline["period"], outline[end])
             if not {metric for metrics in outline["models"].values() for metric in metrics} <= set(outline["metrics"]):
                 return "history.metrics: one is missing"

@@ -17,6 +17,7 @@ from offby.stats.variance import Rest
 from offby.stats.view import OVERALL
 
 BY_THE_ACTUAL = "untested: slices by the actual always show regression to the mean, so slice by the prediction"
+IN_ONE_PERIOD = "untested: it lies within one period, which may just have been a bad one"
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,18 @@ def bias_of(
     """`judged` may widen each estimate before it is tested."""
     bound = score(point.BIAS, model)
     mean = scorer.estimate(bound, tested=np.arange(len(scorer.sums)) == OVERALL)  # slices have their floor instead
-    testable = mean.with_se_of_at_least(spread.least_se)
     if model.level:
-        return _of_quantile(scorer, model, model.level, mean, judged)
-    p_value = judged(testable).cautious_p_value()
+        found = _of_quantile(scorer, model, model.level, mean, judged)
+    else:
+        found = _of_mean(scorer, model, mean, spread, judged)
+    return replace(found, p_value=np.where(scorer.dependence.within_one_period, np.nan, found.p_value))
+
+
+def _of_mean(
+    scorer: Scorer, model: Model, mean: Estimate, spread: Spread, judged: Callable[[Estimate], Estimate]
+) -> Bias:
+    bound = score(point.BIAS, model)
+    p_value = judged(mean.with_se_of_at_least(spread.least_se)).cautious_p_value()
     if scorer.sums.aggregates.blocks and len(scorer.sums) > 1:
         # Days on which all slices are off hide a bias from that test, but not from one against the other slices.
         rest = Rest(scorer.sums, scorer.sums.total(ONE))

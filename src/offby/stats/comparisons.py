@@ -26,6 +26,7 @@ def compare(scorer: Scorer, a: Score, b: Score, widening: Floats | None = None) 
     if a.metric.best is Best.ZERO:  # one is nearer to the nominal value only if their middle is clearly off it too
         total = scorer.contrast(a, b, times_b=-1)
         cautious = np.maximum(cautious, replace(total, value=total.value - 2 * a.metric.nominal).p_value())
+    cautious[scorer.dependence.within_one_period] = np.nan
     return Comparison(difference, plain, cautious)
 
 

@@ -9,10 +9,14 @@ import numpy as np
 from offby.aggregates.keys import Blocks
 from offby.metrics.expression import Floats, Truths
 from offby.stats.jackknife import Jackknife
-from offby.stats.variance import Combination, Independent, Rest, SamplingVariance
-from offby.stats.view import SliceView
+from offby.stats.variance import Combination, Formula, Independent, Reference, Rest, SamplingVariance
+from offby.stats.view import OVERALL, SliceView
 
 FEWEST_BLOCKS = 3  # in a slice; or both, where the data has only two
+
+_LOPSIDED = 1.05  # effective blocks
+_FEW_BLOCKS = 12
+_FAR, _IN_EACH = 3, 1.5  # as ratios of errors in the target's units
 
 
 class Method(StrEnum):
@@ -34,15 +38,36 @@ class Method(StrEnum):
 class Dependence:
     """Multiway clustering: the largest variance by any kind of block, and what each other kind adds to that of rows."""
 
-    def __init__(self, sums: SliceView) -> None:
-        self.jackknives = [Jackknife(sums, blocks) for blocks in sums.aggregates.blocks]
-        self._rows = Independent(sums)
+    def __init__(self, sums: SliceView, kinds: Sequence[Blocks]) -> None:
+        """A kind is dropped if one of its blocks has nearly all the rows: a few strays beside it are no sample."""
+        every = (Jackknife(sums, blocks) for blocks in kinds)
+        self.jackknives = [each for each in every if each.units[OVERALL] < 2 or each.effective[OVERALL] > _LOPSIDED]
+        self._sums, self._rows = sums, Independent(sums)
         self._applies = np.array([jackknife.applies for jackknife in self.jackknives], bool).reshape(-1, len(sums))
 
     @cached_property
     def within_one_block(self) -> Truths:
         """The slices of a slicing by the clusters or periods themselves, or by something finer."""
         return np.asarray(~self._applies.all(axis=0))
+
+    @cached_property
+    def within_one_period(self) -> Truths:
+        """Nothing tells such a slice from a day that happened to be bad, so it gets an interval but no claim."""
+        in_time = (~jackknife.applies for jackknife in self.jackknives if jackknife.blocks.in_time)
+        return next(in_time, np.zeros(len(self._sums), bool))
+
+    def is_far_above(self, upper: Formula, lower: Reference, is_squared: bool) -> Truths:
+        """The slices with few blocks in which one loss is several times the other, and well above it in each block.
+
+        So few blocks make any test weak, but they cannot explain such a gap. It may be judged by its rows.
+        """
+        power, has_few = 2 if is_squared else 1, np.zeros(len(self._sums), bool)
+        is_far = upper(self._sums) > _FAR**power * np.maximum(lower(self._sums, slice(None)), 0)
+        for jackknife in self.jackknives if is_far.any() else ():
+            few = jackknife.units <= _FEW_BLOCKS
+            has_few |= few
+            is_far &= ~few | (jackknife.least_ratio(upper, lower) > _IN_EACH**power)
+        return is_far & has_few
 
     @cached_property
     def units(self) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from offby.metrics.expression import Floats, Ints, Truths
 from offby.stats.inference import special
 
-ALARM = 0.004  # an adjusted p-value below this is a clear change: it is looked for anew every night
+ALARM = 0.003  # an adjusted p-value below this is a clear change: it is looked for anew every night
 LONGEST_WINDOW = 28  # periods
 FEWEST_REFERENCE_PERIODS = 5
 
@@ -26,7 +26,8 @@ _HIGHEST_CORRELATION = 0.9
 _STEP_WORTH = 0.7  # degrees of freedom, since neighbouring steps share a period
 _JUMP = 10  # times the reference's variance: a larger squared step is the change itself, not noise
 _LUMPY = 2  # times the usual sampling variance, from which on a period's own counts
-_NO_NOISE = 1e-12  # of a value's size
+_LEAST_NOISE = 1e-5  # of a value's size, for a reference that never varies
+_NO_OTHERS = 1e-12  # of the total share
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Deviations:
         weights = shares[:, None] * self.weights
         others = weights.sum(axis=0) - weights
         common = ((weights * self.values).sum(axis=0) - weights * self.values) / others
-        has_both = (self.weights > 0) & (others > _NO_NOISE * shares.sum())
+        has_both = (self.weights > 0) & (others > _NO_OTHERS * shares.sum())
         return replace(self, values=np.where(has_both, self.values - common, 0), weights=self.weights * has_both)
 
     @cached_property
@@ -89,7 +90,8 @@ class Deviations:
         steps = self._squared_steps(correlation, periods)
         is_noise = steps < _JUMP * (energy / df)[:, None]
         energy, df = energy + _STEP_WORTH * steps.sum(axis=1, where=is_noise), df + _STEP_WORTH * is_noise.sum(axis=1)
-        variance = np.maximum(energy / df, (_NO_NOISE * (1 + np.abs(self.usual))) ** 2)
+        size = np.abs(self.usual) + np.abs(self.values).max(axis=1)
+        variance = np.maximum(energy / df, (_LEAST_NOISE * size) ** 2 + np.finfo(float).tiny)
         return Noise(np.where(periods >= FEWEST_REFERENCE_PERIODS, variance, np.nan), df, correlation, periods)
 
     def _squared_steps(self, correlation: float, periods: Ints) -> Floats:

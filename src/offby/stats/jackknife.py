@@ -11,7 +11,7 @@ from offby.compiled.cosines import Energies, energies
 from offby.metrics.definition import AlteredSums, Score
 from offby.metrics.expression import ONE, Floats, Node, Truths
 from offby.stats.inference import skewness
-from offby.stats.variance import Combination, Rest, SamplingVariance, per_entry
+from offby.stats.variance import Combination, Formula, Reference, Rest, SamplingVariance, per_entry
 from offby.stats.view import OVERALL, SliceView
 
 # Lazarus, Lewis, Stock and Watson (2018) advise 0.4 T^⅔ cosines for T periods.
@@ -20,6 +20,7 @@ _FEWEST_DF = 3  # where there are enough blocks: with fewer, a t interval is too
 _SLICES_FOR_ONE_COSINE = 10  # with this many, the slowest cosine alone is steady enough to show a slow drift
 _FEWEST_FOR_SKEW = 10  # blocks: the skewness of fewer is noise
 _CACHED_INFLUENCES = 20_000_000  # floats
+_STRAY = 0.02  # of the usual block's weight
 _PAIRED_SHARE = 0.8  # of the blocks: a slice that has fewer is not compared with the other rows block by block
 
 
@@ -43,8 +44,8 @@ class Jackknife:
             advised = np.floor(_COSINES_FACTOR * periods**_COSINES_POWER)
             self._cosines = np.minimum(self._cosines, np.maximum(advised, _FEWEST_DF))
         # A few large blocks among many small ones leave as little to go by as a few blocks.
-        effective = sums.total(ONE) ** 2 / np.bincount(self._cells.slices, self._cells.total(ONE) ** 2, len(sums))
-        self._df = np.minimum(np.maximum(self.units - 1, 0), np.maximum(np.round(effective) - 1, _FEWEST_DF))
+        self.effective = sums.total(ONE) ** 2 / np.bincount(self._cells.slices, self._cells.total(ONE) ** 2, len(sums))
+        self._df = np.minimum(np.maximum(self.units - 1, 0), np.maximum(np.round(self.effective) - 1, _FEWEST_DF))
         self._influence = lru_cache(max(2, _CACHED_INFLUENCES // (len(self._cells.slices) + 1)))(self._leave_out)
 
     @cached_property
@@ -69,6 +70,14 @@ class Jackknife:
     def values_by_block(self, score: Score) -> Floats:
         """Over all rows."""
         return score.value(AlteredSums(lambda term: self._cells.total(term)[: self._starts[OVERALL + 1]]))
+
+    def least_ratio(self, upper: Formula, lower: Reference) -> Floats:
+        """Per slice, the lowest upper ÷ lower among its blocks, other than stray ones. Infinite without any."""
+        cells, least = self._cells, np.full(len(self._sums), np.inf)
+        usual_weight = (self._sums.total(ONE) / self.effective)[cells.slices]
+        ratios = np.nan_to_num(upper(AlteredSums(cells.total)) / lower(AlteredSums(cells.total), cells.slices))
+        np.minimum.at(least, cells.slices, np.where(cells.total(ONE) < _STRAY * usual_weight, np.inf, ratios))
+        return least
 
     def _variance(self, influence: Floats) -> SamplingVariance:
         energy, units = energies(influence, self._starts, self._cosines), self.units

@@ -57,6 +57,8 @@ def pair_test(overall: Scorer, a: Score, b: Score) -> PairTest:
     rows = sums.overall(ONE, COUNTED) - sums.overall(a.outside, COUNTED)
     rows_lost = sums.overall(_loses(a, b), COUNTED) * np.sign(badness[0] - badness[1])
     p_value = comparison.cautious_p_value[OVERALL]
+    if _is_far_behind(overall, *((a, b) if badness[0] > badness[1] else (b, a))):
+        p_value = np.fmin(p_value, compare(overall.by_rows, a, b).cautious_p_value[OVERALL])
     return PairTest(
         float(np.fmin(p_value, p_of_ratio(overall, a, b))),
         comparison.difference.notes[OVERALL],
@@ -99,6 +101,15 @@ def p_of_ratio(overall: Scorer, a: Score, b: Score, ratio: float = 1) -> float:
     log_ratio = replace(overall.contrast(a, b, 1 / first, 1 / second), value=np.log([first / second / ratio]))
     least = np.full(1, np.finfo(float).eps)  # for the same ratio in every block
     return min(log_ratio.with_se_of_at_least(least).p_value()[OVERALL] / _RATIO_SHARE, 1)
+
+
+def _is_far_behind(overall: Scorer, worse: Score, better: Score) -> bool:
+    if not (worse.metric.loss and worse.of_sums_alone and better.of_sums_alone) or worse.metric.per_series:
+        return False
+    losses = worse.totals[0], better.totals[0]
+    return overall.dependence.is_far_above(
+        lambda sums: sums.total(losses[0]), lambda sums, _: sums.total(losses[1]), worse.has_squared_loss
+    )[OVERALL]
 
 
 def _rounded_badness(metric: Metric, value: float) -> float:

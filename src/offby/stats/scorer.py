@@ -45,7 +45,14 @@ class Scorer:
 
     @cached_property
     def dependence(self) -> Dependence:
-        return Dependence(self.sums)
+        return Dependence(self.sums, self.sums.aggregates.blocks)
+
+    @cached_property
+    def by_rows(self) -> "Scorer":
+        """The same, as if the rows were independent."""
+        scorer = Scorer(self.sums, self.level, self._by_series)
+        scorer.dependence = Dependence(self.sums, ())
+        return scorer
 
     @cached_property
     def effective_rows(self) -> Floats:
@@ -70,7 +77,7 @@ class Scorer:
         left, right = times_a * first.value, times_b * second.value
         found = Values(left - right, np.where(np.isnan(second.value), second.notes, first.notes))
         if not (a.comparable and b.comparable):
-            found.notes[~np.isnan(found.value)] = f"{NO_INTERVAL}{a.metric.name} is no function of sums"
+            found.notes[~np.isnan(found.value)] = f"{NO_INTERVAL}{a.metric.name} has no known variance"
             return self._without_se(found)
         if a.is_root:
             # As (left² − right²) ÷ (left + right): a root hides how little one huge error says.
@@ -163,7 +170,7 @@ class Scorer:
         """Series that share good and bad days raise the variance by as much as they do that of the pooled metric."""
         [(_, score), *_] = combination
         own = self._series.of(combination)
-        if len(self.sums.aggregates.blocks) < 2 or not score.of_sums_alone:
+        if len(self.dependence.jackknives) < 2 or not score.of_sums_alone:
             return own
         pooled, by_cluster = self.dependence.of(combination), self.dependence.jackknives[0].of(combination)
         factor = np.nan_to_num(pooled.variance / by_cluster.variance, nan=1, posinf=1)

@@ -44,9 +44,9 @@ def against_expected(scorer: Scorer, mean_loss: Score, curve: SizeCurve) -> Agai
 
 
 def among_peers(scorer: Scorer, estimate: Estimate) -> Estimate:
-    """Widened, in a slicing by the clusters or periods themselves, by how much those usually differ.
+    """Widened, in a slicing by the clusters themselves, by how much those usually differ.
 
-    Every series is a little off in its own way, and every day. That is true of each, and a finding about none.
+    Every series is a little off in its own way. That is true of each, and a finding about none.
     """
     se, df, rows = estimate.se.copy(), estimate.df.copy(), scorer.effective_rows
     for span in scorer.sums.spans:

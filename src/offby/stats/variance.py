@@ -1,6 +1,6 @@
 """The sampling variance of a metric, or of a combination of two models' metrics, for independent rows or series."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from offby.aggregates.plan import COUNTED
 from offby.aggregates.sums import SliceSums
-from offby.metrics.definition import AlteredSums, Score
+from offby.metrics.definition import AlteredSums, Score, Store
 from offby.metrics.expression import ONE, Floats, Ints, Node, apply
 from offby.stats.inference import skewness
 from offby.stats.view import OVERALL, SliceView
 
 Combination = Sequence[tuple[Any, Score]]  # one or two scores, each times a number or one number per slice
+Formula = Callable[[Store], Floats]
+Reference = Callable[[Store, Any], Floats]  # also given the slice of each of the store's entries
 
 _CANCELLED = 1e-10  # of a variance's largest piece: what is left below this is rounding alone
 _EQUAL_WEIGHTS = 1e-9  # Kish's count is within this share of the rows

@@ -56,6 +56,7 @@ def _gaps(requirements: Requirements, report: ValidationReport) -> Iterator[Chec
             check, message = NO_PREDICTION, f'{share} without a prediction in "{column}", excluded for every model.'
         elif column in requirements.blocks:
             check, message = "no_block", f"{share} with {violation.what}. The intervals count them as one group."
+            message += " The history leaves them out." * (column in requirements.times)
         else:
             check, message, severity = "rule_max_missing", f"{share} with {violation.what}.", Severity.INFO
         yield Check(check, severity, message, column, tally.rows, list(tally.shown))

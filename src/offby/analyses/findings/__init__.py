@@ -14,7 +14,7 @@ from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import Ints, Truths
 from offby.metrics.rows import Model
-from offby.stats.bias import BY_THE_ACTUAL, plan_bias
+from offby.stats.bias import BY_THE_ACTUAL, IN_ONE_PERIOD, plan_bias
 from offby.stats.inference import Notes, holm
 from offby.stats.plan import Plan
 from offby.stats.view import OVERALL
@@ -81,6 +81,7 @@ def answer(evidence: Evidence) -> Answer:
         failing[test.model] |= clear
         for position in overlaps.distinct(test.excess_loss, clear):
             failures[test.model].setdefault(position, []).append(_Failure(test, p_adjusted[position]))
+    left_out[searched.scorer.dependence.within_one_period & ~left_out.astype(bool)] = IN_ONE_PERIOD
     losses = {
         model.name: _losses(of_model, tested[model], failing[model], left_out, searched.sums.n)
         for model, of_model in by_model.items()
@@ -126,6 +127,8 @@ def _left_out(evidence: Evidence) -> Notes:
 
 def _losses(tests: Tests, tested: Truths, failing: Truths, left_out: Notes, rows: Ints) -> Columns:
     loss, found = tests.weight * tests.loss, tests.against_expected
+    notes = np.where(left_out.astype(bool), left_out, found.excess.notes)
+    notes[tested] = None
     return {
         "n": rows,
         "share_of_rows": tests.weight / tests.weight[OVERALL],
@@ -133,7 +136,7 @@ def _losses(tests: Tests, tested: Truths, failing: Truths, left_out: Notes, rows
         "mean_loss": tests.loss,
         "expected_loss": found.expected,
         "status": _STATUSES[tested.astype(int) + failing],
-        "note": np.where(tested, None, np.where(left_out.astype(bool), left_out, found.excess.notes)),  # type: ignore[call-overload]
+        "note": notes,
     }
 
 

@@ -34,6 +34,7 @@ class Tests:
     def __init__(self, evidence: Evidence, model: Model) -> None:
         self._settings, self._scorer, self._model = evidence.settings, evidence.searched.scorer, model
         self._expectations, self._score = evidence.expectations, score(evidence.settings.loss, model)
+        self._curve = self._expectations.curve(self._settings.loss, model)
         self.loss = self._scorer.value(self._score).value
         self.weight = self._scorer.sums.total(self._score.mean_terms.counts)
 
@@ -45,7 +46,7 @@ class Tests:
 
     @cached_property
     def against_expected(self) -> AgainstExpected:
-        return against_expected(self._scorer, self._score, self._expectations.curve(self._settings.loss, self._model))
+        return against_expected(self._scorer, self._score, self._curve)
 
     def _biased(self) -> Test:
         model, scorer = self._model, self._scorer
@@ -80,7 +81,12 @@ class Tests:
             return self._against(found.expected, "for predictions of that size elsewhere", position)
 
         excess_loss = np.where(found.excess.value > 0, self.weight * (self.loss - found.expected), 0)
-        p_value = among_peers(self._scorer, found.excess).p_of_excess()
+        dependence, bound = self._scorer.dependence, self._score
+        p_value = np.where(dependence.within_one_period, np.nan, among_peers(self._scorer, found.excess).p_of_excess())
+        is_far = dependence.is_far_above(bound.value, lambda _, slices: found.expected[slices], bound.has_squared_loss)
+        if is_far.any():
+            by_rows = against_expected(self._scorer.by_rows, bound, self._curve).excess.p_of_excess()
+            p_value = np.where(is_far, np.fmin(p_value, by_rows), p_value)
         return Test(self._model, "worse_than_rest", excess_loss, p_value, words)
 
     def _worse_than_baseline(self) -> Test:
@@ -88,6 +94,7 @@ class Tests:
         behind = scorer.contrast(self._score, score(self._settings.loss, baseline), tested=True)
         widening = self._expectations.widening(scorer, self._model, baseline)
         p_value = among_peers(scorer, behind).cautious_p_value(widening=widening)
+        p_value[scorer.dependence.within_one_period] = np.nan
         words = partial(self._against, self.loss - behind.value, f"for {baseline.name}")
         return Test(self._model, "worse_than_baseline", self.weight * behind.value, p_value, words)
 

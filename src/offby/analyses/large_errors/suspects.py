@@ -22,8 +22,9 @@ _FAR_BEYOND = 20  # times a large value: suspect even where predictions are not 
 _PROPORTIONAL = 0.5  # of the usual actual: with smaller errors, the ratio of actual to prediction means something
 _ORDINARY_RATIOS = 0.4, 2.5  # of actual to prediction, once a slip is undone
 _CHANCE = 0.03  # that clean data with a Pareto tail has a value beyond the plausible
+_MOST_ABOVE_QUARTILE = 100
 _NEAR = 0.2  # of a value's size
-_RARE = 0.05  # of the rows: so few values of the other sign, all the same, are no part of the data
+_RARE = 0.25  # of the rows: so few values of the other sign, all the same, are no part of the data
 
 
 class Usual:
@@ -38,6 +39,8 @@ class Usual:
         self._large_above_zero = _quantile(above_zero, _LARGE) if len(above_zero.values) > 1 else np.inf
         counts = np.ones(len(above_zero.values)) if sizes.exact else above_zero.weights * rows / sizes.weights.sum()
         self._plausible = plausible_limit(above_zero.values[::-1], counts[::-1], _CHANCE)
+        if len(above_zero.values) > 1:  # many wrong values pass for a tail, but for none with a finite mean
+            self._plausible = min(self._plausible, above_zero.quantile(0.75) * counts.sum() / _CHANCE)
         ratios = np.sort(ratios[np.isfinite(ratios) & (ratios > 0)])[::-1]
         self._plausible_ratio = plausible_limit(ratios, np.ones(len(ratios)), _CHANCE)
 
@@ -105,5 +108,6 @@ def _sizes(histogram: Histogram) -> Histogram:
 
 
 def _quantile(histogram: Histogram, level: float) -> float:
-    """One that, in a handful of rows, is not the suspect itself."""
-    return histogram.quantile(min(level, 1 - 1.5 / max(len(histogram.values), 3)))
+    """One that is no suspect itself, in a handful of rows or among many suspects."""
+    found = histogram.quantile(min(level, 1 - 1.5 / max(len(histogram.values), 3)))
+    return min(found, _MOST_ABOVE_QUARTILE * histogram.quantile(0.75) or found)

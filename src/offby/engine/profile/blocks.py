@@ -1,5 +1,6 @@
 """The periods or clusters within which rows may depend on each other."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from offby.aggregates.keys import Bins, Blocks, GroupKey, Periods, Pieces, Values
-from offby.engine.grouping import observed_labels, period_labels
+from offby.aggregates.plan import HistoryPlan
+from offby.config.settings import Config
+from offby.engine.grouping import instants, observed_labels, period_labels
 from offby.engine.passes import Passes
 from offby.engine.profile.probes import Labels, find_labels, profile_columns, refined
 from offby.engine.runner import CountsWithoutOutcome
@@ -38,7 +41,7 @@ class Timeline:
     periods: Blocks
     blocks: Blocks  # for intervals: the same, but whole days where there are a few, since their hours move together
     window: Window | None  # None if no row has a time
-    pieces: Blocks | None = None  # of the history; None where there are too many
+    history: HistoryPlan | None = None  # None where there are too many periods for one, or none
 
 
 def find_clusters(passes: Passes, key: GroupKey) -> Blocks:
@@ -58,28 +61,47 @@ class _FirstLook(CountsWithoutOutcome):
     """The days or steps of the scored rows, and the history's pieces of all rows."""
 
     def __init__(self, periods: GroupKey, most: int, pieces: Pieces) -> None:
-        self.periods, self.pieces = Labels(periods, most), Labels(pieces, MOST_PIECES)
+        self.periods, self.pieces, self._key = Labels(periods, most), Labels(pieces, MOST_PIECES), pieces.periods
+        self.last_scored = self.last_unscored = -math.inf
+        self.zones: set[str] = set()
 
     def add(self, batch: Batch) -> None:
         self.periods.add(batch)
         self.pieces.add(batch)
+        self.last_scored = float(np.fmax.reduce(instants(self._key, batch), initial=self.last_scored))
+        if isinstance(self._key, Periods):
+            self.zones.add(batch.times(self._key.column).local.type.tz or "UTC")
 
     def add_without_outcome(self, batch: Batch) -> None:
         self.pieces.add(batch)
+        self.last_unscored = float(np.fmax.reduce(instants(self._key, batch), initial=self.last_unscored))
 
     def merge(self, other: "_FirstLook") -> None:
         self.periods.merge(other.periods)
         self.pieces.merge(other.pieces)
+        self.last_scored = max(self.last_scored, other.last_scored)
+        self.last_unscored = max(self.last_unscored, other.last_unscored)
+        self.zones |= other.zones
 
 
-def find_timeline(passes: Passes, column: str, period: str, cuts: Sequence[float]) -> Timeline:
-    """`period` is the grain of the history, and `cuts` are where its runs begin and end. Steps need neither."""
+def find_timeline(passes: Passes, config: Config, cuts: Sequence[float]) -> Timeline:
+    """`cuts` are those of the earlier runs. Steps need none."""
+    column = config.columns.time
+    assert column
     in_steps = column in passes.source.numeric
-    key = Pieces(column, Values(column)) if in_steps else Pieces(column, Periods(column, period), tuple(cuts))
+    key = Pieces(column, Values(column)) if in_steps else Pieces(column, Periods(column, config.period), tuple(cuts))
     finest, most = (Values(column), MOST_PERIODS) if in_steps else (Periods(column, "day"), MOST_DAYS)
-    seen = passes.again("Profiling", [column], partial(_FirstLook, finest, most, key))
+    seen, frontier = passes.again("Profiling", [column], partial(_FirstLook, finest, most, key)), None
+    if not in_steps and seen.last_unscored > seen.last_scored > -math.inf:
+        # The rows that still wait for their outcomes get pieces of their own, which a later run can replace alone.
+        frontier = seen.last_scored + 1
+        key = replace(key, cuts=tuple(sorted({*cuts, frontier})))
+        seen = passes.again("Profiling", [column], partial(_FirstLook, finest, most, key))
     timeline = (_steps if in_steps else _calendar)(passes, column, seen.periods)
-    return replace(timeline, pieces=Blocks.of(key, seen.pieces.seen, True)) if seen.pieces.complete else timeline
+    if not (seen.pieces.complete and any(seen.pieces.seen)):
+        return timeline
+    pieces, zone = Blocks.of(key, seen.pieces.seen, in_time=True), ", ".join(sorted(seen.zones))
+    return replace(timeline, history=HistoryPlan(pieces, key.periods, config.columns.id, zone, frontier))
 
 
 def _steps(passes: Passes, column: str, labels: Labels) -> Timeline:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
+from offby.analyses.offsets import ALL_ROWS_MEASURED
 from offby.report.charts import Axis, Plot, row, rows_plot
 from offby.report.digest import Cell, Grid, Row, heads
 from offby.report.sections.base import Section
@@ -91,7 +92,7 @@ class Costs(Section):
             ]
             for row in found
         ]
-        note = (
-            f"Fitted on half of the data and measured on {found[0]['n']:,} {found[0]['measured_on']}." if found else ""
-        )
+        note = "Fitted and measured on all rows, since nothing splits them fairly."
+        if found and found[0]["measured_on"] != ALL_ROWS_MEASURED:
+            note = f"Fitted on half of the data and measured on {found[0]['n']:,} {found[0]['measured_on']}."
         return Grid(heads("Model", self.with_unit("Offset"), "Saves per row"), rows, note, [1, 2]) if rows else None
