@@ -1,7 +1,6 @@
 """The earlier runs of one name. Only the records that are asked for get read, newest first."""
 
 import logging
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +12,13 @@ import pyarrow.compute as pc
 from pyarrow.fs import FileSelector, FileType
 
 from offby import periods
-from offby.decision.gates import EarlierRun
+from offby.decision.bounds import EarlierRun
 from offby.errors import ConfigError, InputRefused
 from offby.monitoring.meaning import settings_behind
 from offby.monitoring.stored import RunSums
 from offby.parallel import ordered_map
 from offby.results.period_sums import DamagedSums, stored_sums
+from offby.results.recency import data_end, has_later_data, last_period
 from offby.results.run import PERIOD_SUMS, RECORD, read_record, read_table
 from offby.storage import Location, reading
 from offby.words import listing
@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 TREND_RUNS = 30
 _FETCHED_AT_ONCE = 32
-_DAY_SECONDS = 86_400
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
@@ -113,9 +112,9 @@ class History:
     def last_passed(self, record: Record, metric: str) -> EarlierRun | None:
         """By the end of the data's window, which must not lie after that of `record`, and then by run time."""
         passed: Iterable[Record] = (earlier for earlier in self.comparable(record, metric) if earlier["passed"])
-        if _last_period(record):
+        if last_period(record):
             passed = sorted(
-                (earlier for earlier in passed if not _has_later_data(earlier, record)), key=_end, reverse=True
+                (earlier for earlier in passed if not has_later_data(earlier, record)), key=data_end, reverse=True
             )
         for earlier in passed:
             assert self.folder
@@ -171,32 +170,6 @@ class History:
 def meaning_in(record: Record, metric: str) -> list[Any]:
     """What the metric's values in a run depend on. Own code that a run has no digest of is like no other."""
     return [settings_behind(record["config"], metric), record["metrics"].get(metric, {}).get("code")]
-
-
-def _last_period(record: Record) -> tuple[str, str] | None:
-    """The unit and the label of the last one with predictions or, in a run without sums, with outcomes."""
-    if outline := record.get("history"):
-        return outline["period"], outline["to"]
-    window = record["intervals"]["window"]
-    return (window["by"], window["to"]) if window else None
-
-
-def _end(record: Record) -> float:
-    """On the wall clock, to the day at the finest, since runs of one day may tell their windows in hours or not."""
-    if not (last := _last_period(record)):
-        return -math.inf
-    stop = periods.bounds(*last).stop
-    return stop if last[0] == periods.STEP else math.ceil(stop / _DAY_SECONDS) * _DAY_SECONDS
-
-
-def _has_later_data(earlier: Record, record: Record) -> bool:
-    theirs, ours = _last_period(earlier), _last_period(record)
-    if not (theirs and ours) or (theirs[0] == periods.STEP) != (ours[0] == periods.STEP):
-        return False
-    if earlier.get("history") and record.get("history"):
-        extents = earlier["history"]["extent"], record["history"]["extent"]
-        return _end(earlier) > _end(record) or extents[0]["first"] > extents[1]["last"]
-    return periods.bounds(*theirs).start > _end(record) - (ours[0] != periods.STEP)
 
 
 def latest(location: Location) -> Location:
