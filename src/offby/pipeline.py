@@ -31,7 +31,8 @@ from offby.reading.inputs import Input
 from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
-from offby.results.run import Run, write_run
+from offby.results.period_sums import read_period_sums
+from offby.results.run import PERIOD_SUMS, Run, write_run
 from offby.storage import Location
 from offby.validation.checks import Check, input_checks
 from offby.validation.validator import ValidationReport, Validator
@@ -96,6 +97,8 @@ def decide(scored: Scored, history: History) -> Run:
 
 def save(run: Run, output: str, with_report: bool) -> Run:
     folder = Location.at(output) / run.record["name"] / run.record["run_id"]
+    if run.record.get("history") and run.period_sums is None:  # a stored run that is saved elsewhere
+        run = replace(run, period_sums=read_period_sums(Location.at(run.record["path"]) / PERIOD_SUMS))
     run = replace(run, record=run.record | {"path": str(folder)})
     write_run(run, folder, pages(run, with_report))
     return run

@@ -204,3 +204,9 @@ def test_rows_without_a_time_are_named_and_fail_the_gate_if_they_are_most():
     frame = nights.simulated(None, 0, 2)
     assert "10 rows without a time" in evaluate(frame.assign(day=frame.day.mask(frame.index < 10))).gates.message[0]
     assert not evaluate(frame.assign(day=frame.day.mask(frame.index > 9000))).passed
+
+
+def test_a_shift_of_mix_is_named_though_another_slicing_shows_a_slice_getting_worse():
+    frame = nights.simulated("mix", 0, 10)
+    frame["site"] = np.where(frame.part.isin([2, 6]), "a", "b")
+    assert "because the mix changed: part = 2" in evaluate(frame, slices=["site", "part"]).verdict["message"]

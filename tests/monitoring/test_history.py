@@ -211,3 +211,8 @@ def test_fitted_bins_outlast_a_run_without_them():
     edges = store(FRAME[:500], slices=["size"]).record["bin_edges"]
     store(FRAME[500:1000])
     assert store(FRAME[1000:].assign(size=FRAME["size"] / 2), slices=["size"]).record["bin_edges"] == edges
+
+
+def test_a_stored_run_that_is_saved_elsewhere_takes_its_sums_along():
+    offby.load(store(FRAME).record["path"]).save("elsewhere")
+    assert_history_is_that_of(FRAME, "elsewhere")

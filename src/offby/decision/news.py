@@ -11,7 +11,7 @@ from offby.metrics.definition import Best
 from offby.monitoring.outcomes import Stopped
 from offby.words import count, listing, metric_title, metric_value, percent, sentence
 
-_NEARLY_ALL = 0.8  # of a change
+_MOSTLY, _NEARLY_ALL = 0.5, 0.8  # of a change
 _MOST_NAMED = 3
 
 
@@ -60,7 +60,7 @@ def _cause(story: Story, settings: ResolvedSettings) -> str:
     cause = story.cause
     if cause is None:
         return ", and not because of the mix of slices" if story.slicings_checked else ""
-    how_much = "nearly all" if cause.part > _NEARLY_ALL else "mostly"
+    how_much = "nearly all" if cause.part > _NEARLY_ALL else "mostly" if cause.part > _MOSTLY else "partly"
     if isinstance(cause, SliceCause):
         return f", {how_much} because it got {'worse' if story.is_worse else 'better'} where {cause.where}"
     assert isinstance(cause, MixCause)

@@ -14,7 +14,7 @@ from offby.monitoring.panel import OVERALL, Series
 from offby.monitoring.tables import names_of
 from offby.stats.drift import ALARM
 
-_MOST = 0.5  # of the change
+_SOME, _MOST = 0.2, 0.5  # of the change
 _STANDS_OUT = 1.5  # times its share of the rows: a slice with less of the change only goes along with the others
 
 
@@ -82,7 +82,7 @@ def _stories(monitor: Monitor, model: Model, metric: Metric, is_gated: bool) -> 
     overall = by_slicing.pop(OVERALL)
     if overall.direction[0] != UNCLEAR:
         causes = [_cause(monitor, Series(model.name, metric.name, key), overall, of) for key, of in by_slicing.items()]
-        cause = max(filter(None, causes), key=lambda cause: (isinstance(cause, SliceCause), cause.part), default=None)
+        cause = max(filter(None, causes), key=_weight_of, default=None)
         checked = sum(not found.windows.waiting and len(found.labels) > 1 for found in by_slicing.values())
         yield replace(story(overall, 0, None), cause=cause, slicings_checked=checked)
     limit = ALARM if is_gated else ALARM / max(len(by_slicing), 1)
@@ -101,12 +101,19 @@ def _cause(monitor: Monitor, series: Series, overall: Changes, found: Changes) -
     if not (split and np.isfinite(split.change) and split.change):
         return None
     names, mix = names_of(monitor.history, series.slicing, found.labels), split.mix.sum() / split.change
-    if mix > _MOST:
+    parts = split.within / split.change
+    row = int(np.argmax(parts))
+    stands_out = parts[row] > max(_MOST, _STANDS_OUT * split.share_after[row]) and found.direction[row] != UNCLEAR
+    if stands_out and mix <= _MOST:
+        return SliceCause(names.describe(row), parts[row])
+    if mix > _SOME:
         pull = split.pull / split.change
         grown = np.where(split.share_after > split.share_before, pull, -np.inf)
         row = int(np.argmax(grown if grown.max() > pull.max() / 2 else pull))
         return MixCause(names.describe(row), mix, split.share_before[row], split.share_after[row])
-    parts = split.within / split.change
-    row = int(np.argmax(parts))
-    stands_out = parts[row] > max(_MOST, _STANDS_OUT * split.share_after[row]) and found.direction[row] != UNCLEAR
-    return SliceCause(names.describe(row), parts[row]) if stands_out else None
+    return None
+
+
+def _weight_of(cause: MixCause | SliceCause) -> tuple[bool, float]:
+    """A shift of mix in one slicing looks like slices getting worse in another, so it is the deeper cause."""
+    return isinstance(cause, MixCause) and cause.part > _MOST, cause.part

@@ -69,6 +69,8 @@ def changes_table(monitor: Monitor, metrics: Mapping[str, Metric], threads: int)
     def rows_of(series: Series) -> pa.Table:
         return _changes_of(monitor, series, metrics[series.metric])
 
+    for series in every:
+        history.ledger(series)  # before any threads, so that series of the same runs share one
     # The first model's first metric reads the sums, and the rest find them at hand.
     first = len(history.newest.outline["slicings"]) if is_large else len(every)
     parts = [*map(rows_of, every[:first]), *ordered_map(rows_of, every[first:], threads)]

@@ -30,10 +30,8 @@ def windows_of(ledger: Ledger, chosen: Reference | None, until: float, recent: i
     """With about so many `recent` periods, of those that start by `until`. Empty ones have no outcome at all."""
     if chosen and chosen.start and chosen.to:
         reference = _between(ledger, chosen.start, chosen.to)
-        wanted, has = (
-            FEWEST_REFERENCE_PERIODS,
-            f"{count(len(reference), ledger.by)} of the {FEWEST_REFERENCE_PERIODS} it needs",
-        )
+        wanted = FEWEST_REFERENCE_PERIODS
+        has = f"{count(len(reference), ledger.by)} of the {wanted} it needs"
     else:
         wanted = chosen.first if chosen and chosen.first else _DEFAULT_REFERENCE
         reference = ledger.first(wanted)

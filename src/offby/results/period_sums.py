@@ -29,6 +29,11 @@ def write_period_sums(table: pa.Table, file: Location) -> None:
         writer.add_key_value_metadata(table.schema.metadata)
 
 
+def read_period_sums(file: Location) -> pa.Table:
+    with reading(file), pq.ParquetFile(file.path, filesystem=file.fs) as opened:
+        return opened.read().replace_schema_metadata(opened.metadata.metadata)
+
+
 def stored_sums(file: Location, record: Mapping[str, Any]) -> RunSums:
     """Nothing is read until it is needed, and then a damaged file raises `DamagedSums`."""
 
