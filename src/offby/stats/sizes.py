@@ -14,6 +14,7 @@ _BANDS, _ROWS_PER_BAND = 20, 10
 _MOST_LEFT_OUT, _FAR_ABOVE = 0.15, 1.5  # of the bands, and times their fit
 _ROUNDING = 1e-9  # of the total weight
 _ROUNDS = 6  # of reweighting
+_SMALLEST_SHARE = 1e-100  # of the largest loss, whose square a float still holds
 _RIDGE = 1e-10  # keeps the powers of nearly equal sizes solvable
 _SIMPLER = 1.2  # a term must cut the misfit by this factor to be used
 _OWN_NOISE = 2  # predictions that vary this many times as much as the actuals vary by their own error
@@ -105,10 +106,14 @@ def _fit_relative(bands: _Bands) -> Floats:
     It fits every subset of the terms, and takes the best that has no negative factor. A few bands far above the fit
     are left out. Else a fault among the smallest predictions would be fitted as a floor of noise, and so go unseen.
     """
-    loss, terms = bands.loss, bands.terms / np.maximum(bands.terms.max(axis=0), np.finfo(float).tiny)
+    loss = bands.loss / bands.loss.max()  # so that no square overflows
+    terms = bands.terms / np.maximum(bands.terms.max(axis=0), np.finfo(float).tiny)
     subsets = np.array(list(product((0.0, 1.0), repeat=terms.shape[1]))[:0:-1])
-    least, most_left_out = loss[loss > 0].min() / 100, int(_MOST_LEFT_OUT * len(loss))
-    fitted, weight = np.tile(np.maximum(loss, np.quantile(loss[loss > 0], 0.1)), (len(subsets), 1)), bands.weight
+    least, most_left_out = max(loss[loss > 0].min() / 100, _SMALLEST_SHARE), int(_MOST_LEFT_OUT * len(loss))
+    fitted, weight = (
+        np.tile(np.maximum(loss, max(np.quantile(loss[loss > 0], 0.1), least)), (len(subsets), 1)),
+        bands.weight,
+    )
     for _ in range(_ROUNDS):
         scale = np.sqrt(weight) / fitted
         x = subsets[:, np.newaxis, :] * terms * scale[..., np.newaxis]
@@ -122,4 +127,4 @@ def _fit_relative(bands: _Bands) -> Floats:
         weight = bands.weight * (ratios <= highest_kept)
     misfits = ((weight * (ratios - 1) ** 2).sum(axis=1) + _RIDGE) * _SIMPLER ** subsets.sum(axis=1)
     best = factors[np.argmin(np.where((factors >= 0).all(axis=1), misfits, np.inf))]
-    return np.where(best > 0, best / bands.terms.max(axis=0), 0)
+    return np.where(best > 0, best * bands.loss.max() / bands.terms.max(axis=0), 0)
