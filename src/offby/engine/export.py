@@ -18,7 +18,7 @@ from offby.engine.distribution import Distributions
 from offby.engine.program import Terms
 from offby.engine.slicings import Slicings, Tables
 from offby.errors import ConfigError
-from offby.metrics.expression import Floats, Ints, Node
+from offby.metrics.expression import Floats, Ints, Node, Truths
 
 Quantiles = dict[Slicing, dict[str, dict[float, Floats]]]  # by slicing, term and level, for each slot
 
@@ -72,6 +72,8 @@ def named_sums(
         index, layout = slicings.indexes[slicing], tables.totals.layout
         codes = list(zip(slicing, index.codes(), strict=True))
         order = np.lexsort([ranks[key][slots] for key, slots in reversed(codes)]) if codes else np.zeros(1, np.int64)
+        if tables.without_outcome:
+            order = order[~_only_lack_outcomes(slicings, slicing)[order]]
         pooled = np.ascontiguousarray(tables.totals.filled().cells[order].T)
         totals, tail = _by_name(terms.sums, pooled), pooled[layout.tail_start :]
         if slicing == ALL_ROWS:
@@ -92,6 +94,15 @@ def named_sums(
         if tables.by_piece and fits_the_history(len(index), tables.by_piece.block_count):
             found.by_piece[slicing] = _block_sums(tables.by_piece, order, block_terms, tables.without_outcome)
     return found
+
+
+def _only_lack_outcomes(slicings: Slicings, slicing: Slicing) -> Truths:
+    """Per slot, whether it has a missing label and no scored row: so it is for a column that comes with the outcome."""
+    index = slicings.indexes[slicing]
+    has_no_label = np.zeros(len(index), bool)
+    for key, codes in list(zip(slicing, index.codes(), strict=True))[: None if index.plan.by_block else -1]:
+        has_no_label |= np.asarray(slicings.vocabularies[key].labels.is_null())[codes]  # a last key may be the series
+    return has_no_label & (slicings.tables[slicing].totals.filled().cells[:, 0] == 0)
 
 
 def _by(blocks: Blocks, tables: Tables) -> CellTable:

@@ -45,7 +45,7 @@ def stopped_slices(evidence: Evidence, history: DataHistory | None) -> list[Stop
         if not (slicing and lacks.any() and evidence.settings.can_follow(slicing)):
             continue
         # A column that is only known with the outcome leaves all the other rows in its slice of missing values.
-        lacks &= ~(np.any([np.asarray(column.is_null()) for column in part.labels], axis=0) & (sums.n[span] == 0))
+        lacks &= ~np.any([np.asarray(column.is_null()) for column in part.labels], axis=0)
         for counts in _counts(slicing, part, history):
             found |= {stopped.position: stopped for stopped in _stopped(counts, np.flatnonzero(lacks), span.start)}
     return sorted(found.values(), key=lambda stopped: (-stopped.without_outcome, stopped.position))
