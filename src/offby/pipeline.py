@@ -84,7 +84,7 @@ def decide(scored: Scored, history: History) -> Run:
             monitor = Monitor(DataHistory([tonight.sums, *earlier]), evidence.settings.config.reference)
             metrics = {metric.name: metric for metric in [evidence.settings.loss, *evidence.metrics]}
             contents |= {
-                "changes": changes_table(monitor, metrics, evidence.settings.config.threads or _usable_cores()),
+                "changes": changes_table(monitor, metrics, _threads(evidence.settings.config)),
                 "periods": periods_table(monitor.history),
             }
         without_sums = sum(not found.get("history") for found in history.records()) if tonight else 0
@@ -125,7 +125,7 @@ class OpenRows:
 @contextmanager
 def open_rows(config: Config, inputs: list[Input], progress: Progress | None = None) -> Iterator[OpenRows]:
     """The input as wide rows that can be read again and again, until the block ends."""
-    threads, report = config.threads or _usable_cores(), ValidationReport()
+    threads, report = _threads(config), ValidationReport()
     with ExitStack() as stack:
         with warming_up():
             dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
@@ -145,6 +145,10 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
 
             check_own_schema(dataset, passes, report)
         yield OpenRows(dataset, settings, passes, report)
+
+
+def _threads(config: Config) -> int:
+    return config.threads or _usable_cores()
 
 
 def _usable_cores() -> int:

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from offby.aggregates.labels import joined_labels
 from offby.decision.checks import GateCheck, OtherSlice, Outcome
 from offby.evaluation.evidence import Evidence
 from offby.metrics.definition import Best
 from offby.monitoring import meaning
 from offby.monitoring.changes import WORSE, Changes, Monitor
 from offby.monitoring.panel import Series
-from offby.monitoring.stored import joined_labels
 from offby.monitoring.tables import names_of, not_compared
 from offby.stats.view import OVERALL
 from offby.words import count

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from offby.aggregates.keys import Slicing
+from offby.aggregates.labels import joined_labels
 from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME, SliceSums
 from offby.evaluation.evidence import Evidence
 from offby.metrics.expression import Floats, Ints
 from offby.monitoring import meaning
 from offby.monitoring.panel import DataHistory
-from offby.monitoring.stored import joined_labels
 
 # A slice has stopped once it has at most this share of the outcomes that the other rows' rate would give it,
 _FEW = 0.1

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from offby import periods
 from offby.aggregates.periods import Extent, Piece
@@ -16,7 +15,6 @@ from offby.metrics.expression import Floats
 from offby.metrics.ratios import Form
 
 _METADATA = b"offby.period_sums"
-_BETWEEN_LABELS, _NO_LABEL = "\x1f", "\0"
 
 Sum = Sequence[tuple[float, str]]  # stored terms, each with its factor
 
@@ -34,19 +32,6 @@ class Recipe:
 
 def evaluate(total: Sum, cells: pa.Table) -> Floats:
     return sum((factor * cells[term].to_numpy() for factor, term in total), np.zeros(len(cells)))
-
-
-def joined_labels(labels: Sequence[pa.Array]) -> pa.Array:
-    """One text per slice, by which it is matched across runs."""
-    if not labels:
-        return pa.array([""])
-    return pc.binary_join_element_wise(*labels, _BETWEEN_LABELS, null_handling="replace", null_replacement=_NO_LABEL)
-
-
-def split_labels(joined: pa.Array, keys: int) -> tuple[pa.Array, ...]:
-    parts = pc.split_pattern(joined, _BETWEEN_LABELS, max_splits=max(keys - 1, 0))
-    columns = (pc.list_element(parts, key) for key in range(keys))
-    return tuple(pc.if_else(pc.equal(column, _NO_LABEL), None, column) for column in columns)
 
 
 @dataclass(frozen=True)

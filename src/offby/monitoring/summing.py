@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from offby import periods
 from offby.aggregates.keys import Periods, Slicing
+from offby.aggregates.labels import joined_labels
 from offby.aggregates.periods import Extent
 from offby.aggregates.plan import COUNTED, HISTORY_SUMS, weighted_parts
 from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME, BlockSums
@@ -19,7 +20,7 @@ from offby.metrics.definition import Metric, Score, score
 from offby.metrics.expression import Node, apply
 from offby.metrics.ratios import Form, form_of
 from offby.monitoring import meaning
-from offby.monitoring.stored import Contents, Recipe, RunSums, Sum, joined_labels
+from offby.monitoring.stored import Contents, Recipe, RunSums, Sum
 from offby.stats.plan import Plan
 
 _OUTCOME_RATE = Recipe(Form(), [(1.0, ROWS)], [(1.0, ROWS), (1.0, WITHOUT_OUTCOME)])

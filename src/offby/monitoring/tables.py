@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from offby import tables
+from offby.aggregates.labels import split_labels
 from offby.evaluation.slices import SliceNames
 from offby.metrics.definition import Metric
 from offby.metrics.expression import Truths
@@ -15,7 +16,6 @@ from offby.monitoring.changes import UNCLEAR, Changes, Monitor
 from offby.monitoring.filling import provisional
 from offby.monitoring.ledger import Ledger, Period
 from offby.monitoring.panel import OVERALL, DataHistory, Series
-from offby.monitoring.stored import split_labels
 from offby.parallel import ordered_map
 from offby.stats.drift import FEWEST_REFERENCE_PERIODS
 from offby.stats.inference import Notes

@@ -18,12 +18,11 @@ from offby.monitoring.meaning import settings_behind
 from offby.monitoring.stored import RunSums
 from offby.parallel import ordered_map
 from offby.results.period_sums import DamagedSums, stored_sums
-from offby.results.recency import data_end, has_later_data, last_period
+from offby.results.recency import Record, data_end, has_later_data, last_period
 from offby.results.run import PERIOD_SUMS, RECORD, read_record, read_table
 from offby.storage import Location, reading
 from offby.words import listing
 
-Record = dict[str, Any]
 T = TypeVar("T")
 
 TREND_RUNS = 30

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.aggregates.labels import BETWEEN_LABELS, NO_LABEL, joined_labels
 from offby.aggregates.sums import ROWS as ROW_COUNT
 from offby.aggregates.sums import SliceSums
 from offby.evaluation.slices import MISSING
@@ -49,13 +50,10 @@ class Occupancy:
 
     @classmethod
     def of(cls, title: str | None, sums: SliceSums, kept_labels: Sequence[pa.Array]) -> "Occupancy":
-        def joined(columns: Sequence[pa.Array]) -> pa.Array:
-            return pc.binary_join_element_wise(*columns, "\x1f", null_handling="replace", null_replacement="\0")
-
-        names = joined(sums.labels)
-        slices = pc.index_in(joined(kept_labels), names).to_numpy()
+        names = joined_labels(sums.labels)
+        slices = pc.index_in(joined_labels(kept_labels), names).to_numpy()
         labels = {
-            position: names[position].as_py().replace("\x1f", ", ").replace("\0", MISSING)
+            position: names[position].as_py().replace(BETWEEN_LABELS, ", ").replace(NO_LABEL, MISSING)
             for position in np.unique(slices).tolist()
         }
         return cls(title, labels, sums.totals[ROW_COUNT], slices)
