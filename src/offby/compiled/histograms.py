@@ -4,8 +4,11 @@ A value's bucket is its sign, exponent and first seven bits, so that the bucket'
 Buckets come in pages, and only the pages in use take memory.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,8 @@ from numpy.typing import NDArray
 
 from offby.compiled.index import Index, find
 from offby.compiled.jit import compiled, hot, read_only, require_indexes, require_rows
-from offby.compiled.vectors import floats, prefetch
+from offby.compiled.kernel import aligned_zeros
+from offby.compiled.vectors import HALF_VECTOR, add_weighted, prefetch
 
 Floats = NDArray[np.float64]
 Ints = NDArray[Any]
@@ -24,6 +28,7 @@ BUCKET_WIDTH = 1 / 128  # of its values, at most
 _PAGE = 1 << _BUCKET_BITS
 _CACHED_GROUPS, _CACHED_PAGES = 4096, 256
 _RUN = 256
+_HALVES = 2
 _NONE = read_only(np.zeros(0))
 _DENORMAL = 1e-309  # the middle of zero's bucket is below this
 TIE = 1e-10  # of the total weight: closer than this, a running sum has met a level exactly
@@ -40,26 +45,19 @@ class Buckets:
 
 
 class LogHistogram:
-    """Of one column, per group. If it `carries` some other columns, a bucket's value is the mean of its rows."""
+    """The weight in each bucket, for one column and any number of groups."""
 
-    def __init__(self, carries: int) -> None:
-        self._index, self._carries = Index(), carries
-        self._pages = np.zeros((0, _PAGE, 2 + carries if carries else 1))  # Σ weight, Σ weight × value, × each carried
+    def __init__(self, sums_per_bucket: int = 1) -> None:
+        self._index = Index()  # numbers the pages in use, by their group and name
+        self._pages = np.zeros((0, _PAGE, sums_per_bucket))
         self._cache = np.zeros(0, uint64)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": self._cache[:0], "_pages": self._pages[: len(self._index)]}
 
     def add(self, values: Floats, carried: Sequence[Floats], weights: Floats | None, groups: Ints) -> None:
-        summed = [np.ascontiguousarray(column, np.float64) for column in ([values, *carried] if carried else [])]
-        if len(carried) != self._carries or values.dtype != np.float64:
-            raise TypeError(f"this histogram takes float64 values and {self._carries} other columns")
-        require_rows(len(groups), *(column for column in (values, *summed, weights) if column is not None))
-        size = _CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS)
-        if size > len(self._cache):
-            self._cache = np.zeros(size, uint64)
-        addresses = np.array([column.ctypes.data for column in summed], np.int64)
-        rows = read_only(values), addresses, _NONE if weights is None else read_only(weights), read_only(groups)
+        rows = _checked_rows(values, weights, groups)
+        self._widen_cache(_CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS))
         self._index.fill(len(groups), lambda *state: _count(*rows, self._room().reshape(-1), self._cache, *state))
 
     def merge(self, other: "LogHistogram", groups_here: Ints) -> None:
@@ -74,16 +72,56 @@ class LogHistogram:
         middles = (buckets << uint64(_DROPPED_BITS) | uint64(1 << _DROPPED_BITS - 1)).view(np.float64)
         middles[np.isnan(middles)] = np.copysign(np.inf, middles[np.isnan(middles)])
         middles[np.abs(middles) < _DENORMAL] = 0
-        if self._carries:  # the mean of the bucket's rows, whatever their group
-            same = np.unique_inverse(middles).inverse_indices
-            middles = (np.bincount(same, sums[:, 1]) / np.bincount(same, sums[:, 0]))[same]
-        return Buckets(middles, np.ascontiguousarray(sums[:, 0]), sums[:, 2:].T, groups.astype(np.int32)[slots])
+        return Buckets(middles, np.ascontiguousarray(sums[:, 0]), sums[:, 1:].T, groups.astype(np.int32)[slots])
+
+    def _widen_cache(self, size: int) -> None:
+        if size > len(self._cache):
+            self._cache = np.zeros(size, uint64)
 
     def _room(self) -> Floats:
         if len(self._pages) < self._index.capacity:
-            old, self._pages = self._pages, np.zeros((self._index.capacity, *self._pages.shape[1:]))
+            old, shape = self._pages, (self._index.capacity, *self._pages.shape[1:])
+            self._pages = aligned_zeros(shape[0], shape[1] * shape[2]).reshape(shape)
             self._pages[: len(old)] = old
         return self._pages
+
+
+class CarryingHistogram(LogHistogram):
+    """For two groups. It also sums some other columns in each bucket, whose value is then the mean of its rows.
+
+    A bucket has half a vector for each pair of them: Σ weight, and Σ weight × the value, the first and the second.
+    """
+
+    def __init__(self, carries: int) -> None:
+        super().__init__(HALF_VECTOR * math.ceil(carries / 2))
+        self._carries = carries
+
+    def add(self, values: Floats, carried: Sequence[Floats], weights: Floats | None, groups: Ints) -> None:
+        if len(carried) != self._carries:
+            raise TypeError(f"this histogram carries {self._carries} columns, not {len(carried)}")
+        rows, columns = _checked_rows(values, weights, groups), [read_only(np.asarray(column, np.float64)) for column in carried]
+        require_rows(len(groups), *columns)
+        require_indexes(groups, _HALVES, "groups")
+        self._widen_cache(_HALVES << _PAGE_BITS)
+        for part, pair in enumerate(zip_longest(columns[::2], columns[1::2], fillvalue=columns[-1])):
+            self._index.fill(len(groups), partial(self._add_pair, (*rows, *pair), part))
+
+    def buckets(self) -> Buckets:
+        found = super().buckets()
+        same = np.unique_inverse(found.values).inverse_indices  # the mean is of all rows, whatever their group
+        means = np.bincount(same, found.carried[0]) / np.bincount(same, found.weights)
+        lanes = [HALF_VECTOR * (column // 2) + column % 2 + 1 for column in range(self._carries)]
+        return replace(found, values=means[same], carried=found.carried[lanes])
+
+    def _add_pair(self, columns: Sequence[Any], part: int, *state: Any) -> int:
+        return _carry(*columns, self._room(), part, self._cache, *state)
+
+
+def _checked_rows(values: Floats, weights: Floats | None, groups: Ints) -> list[NDArray[Any]]:
+    if values.dtype != np.float64:
+        raise TypeError(f"a histogram takes float64, not {values.dtype}")
+    require_rows(len(groups), values, values if weights is None else weights)
+    return [read_only(values), _NONE if weights is None else read_only(weights), read_only(groups)]
 
 
 def weighted_quantiles(values: Floats, weights: Floats, groups: Ints, level: float, group_count: int) -> Floats:
@@ -97,7 +135,6 @@ def weighted_quantiles(values: Floats, weights: Floats, groups: Ints, level: flo
 @compiled
 def _count(
     values: Any,
-    summed: Any,  # the addresses of the columns to sum in each bucket, after the weight
     weights: Any,
     groups: Any,
     sums: Any,
@@ -111,7 +148,7 @@ def _count(
 
     A direct-mapped cache from page to slot stands before the hash table, and spares most rows its mispredictions.
     """
-    width, bits = uint64(1 + len(summed)), values.view(uint64)
+    bits = values.view(uint64)
     lines, tags, places = np.empty(_RUN, uint64), np.empty(_RUN, uint64), np.empty(_RUN, uint64)
     for first in range(start, len(values), _RUN):
         rows = uint64(min(_RUN, len(values) - first))
@@ -125,27 +162,59 @@ def _count(
         for k in range(rows):
             i, entry = uint64(first) + k, places[k]
             if entry >> uint64(32) != tags[k]:
-                slot = find(
-                    np.int64(uint64(groups[i]) << uint64(_PAGE_BITS) | bits[i] >> uint64(64 - _PAGE_BITS)),
-                    table,
-                    keys,
-                    size,
-                )
+                slot = find(np.int64(_page_key(groups[i], bits[i])), table, keys, size)
                 if slot < 0:
                     return first
                 entry = cache[lines[k]] = tags[k] << uint64(32) | uint64(slot)
-            places[k] = width * (
-                (entry & uint64(0xFFFFFFFF)) * uint64(_PAGE) + (bits[i] >> uint64(_DROPPED_BITS)) % uint64(_PAGE)
-            )
+            places[k] = _bucket(entry & uint64(0xFFFFFFFF), bits[i])
             prefetch(sums.ctypes.data + uint64(8) * places[k])
         for k in range(rows):
             i, bucket = uint64(first) + k, places[k]
             weight = weights[i] if len(weights) else 1.0
             if weight > 0 and values[i] == values[i]:
                 sums[bucket] += weight
-                for column in range(len(summed)):
-                    sums[bucket + uint64(1 + column)] += weight * floats(summed[column])[i]
     return len(values)
+
+
+@hot
+def _carry(
+    values: Any,
+    weights: Any,
+    groups: Any,
+    first: Any,
+    second: Any,
+    pages: Any,
+    part: int,
+    cache: Any,  # by every possible key of a page, its slot plus one
+    start: int,
+    table: Any,
+    keys: Any,
+    size: Any,
+) -> Any:
+    """Row by row, since the few pages of two groups stay in the processor's cache."""
+    bits, bucket_bytes = values.view(uint64), uint64(pages.strides[1])
+    origin = pages.ctypes.data + uint64(8 * HALF_VECTOR * part)
+    for i in range(uint64(start), uint64(len(values))):
+        key, weight = _page_key(groups[i], bits[i]), weights[i] if len(weights) else 1.0
+        if not cache[key]:
+            slot = find(np.int64(key), table, keys, size)
+            if slot < 0:
+                return np.int64(i)
+            cache[key] = slot + 1
+        if weight > 0 and values[i] == values[i]:
+            bucket = origin + bucket_bytes * _bucket(cache[key] - uint64(1), bits[i])
+            add_weighted(bucket, weight, 1.0, values[i], first[i], second[i])
+    return len(values)
+
+
+@hot
+def _page_key(group: Any, bits: Any) -> Any:
+    return uint64(group) << uint64(_PAGE_BITS) | bits >> uint64(64 - _PAGE_BITS)
+
+
+@hot
+def _bucket(slot: Any, bits: Any) -> Any:
+    return slot * uint64(_PAGE) + (bits >> uint64(_DROPPED_BITS)) % uint64(_PAGE)
 
 
 @hot

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 TILE = 128  # rows in a register
 LANES = 8  # floats in a vector
+HALF_VECTOR = 4
 
 # A cell's tail. The actuals are summed as distances from the first that the cell saw, its SHIFT, which keeps their
 # variance exact at any offset. A row's tail has its actual at SHIFT and its weight at WEIGHT.
@@ -155,6 +156,23 @@ def add_register(typing: Any, target: Any, source: Any) -> Any:
         _store(b, b.fadd(_load(b, target), vectors[0]), target)
 
     return _void(2, emit)
+
+
+@intrinsic
+def add_weighted(typing: Any, target: Any, weight: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Four numbers, each times the weight, into half a vector."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> None:
+        target, weight, *numbers = args
+        kind = ir.VectorType(ir.DoubleType(), HALF_VECTOR)
+        terms = weights = ir.Constant(kind, None)
+        for lane, number in enumerate(numbers):
+            terms = b.insert_element(terms, number, _integer(lane, 32))
+            weights = b.insert_element(weights, weight, _integer(lane, 32))
+        sums = b.inttoptr(target, kind.as_pointer())
+        b.store(b.fadd(b.load(sums, align=8), b.fmul(weights, terms)), sums, align=8)
+
+    return types.void(types.uint64, *[types.float64] * (1 + HALF_VECTOR)), emit
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offby.aggregates.samples import Histogram
-from offby.compiled.histograms import LogHistogram
+from offby.compiled.histograms import CarryingHistogram, LogHistogram
 from offby.metrics.expression import Floats, Ints
 
 EXACT_ROWS = 1_000_000
@@ -30,7 +30,7 @@ class Distributions:
         """`carries` has, per column, how many others are summed along with it."""
         self.exact = total_rows <= EXACT_ROWS
         self._kept: list[_Rows] = []
-        self._counted = [[LogHistogram(count) for _ in range(groupings)] for count in carries if not self.exact]
+        self._counted = [[CarryingHistogram(count) if count else LogHistogram() for _ in range(groupings)] for count in carries if not self.exact]
 
     def add(
         self,
