@@ -17,13 +17,12 @@ from numpy.typing import NDArray
 
 from offby.compiled import vectors
 from offby.compiled.jit import hot, require_indexes
-from offby.compiled.vectors import FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, SUM_OVERALL, TILE, WEIGHT, floats
+from offby.compiled.vectors import ADDRESSES, FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, SUM_OVERALL, TILE, WEIGHT, floats
 
 Floats = NDArray[np.float64]
 Ints = NDArray[Any]
 
 _VECTOR_BYTES = 8 * LANES
-_AHEAD = 6  # rows; their cells are fetched into the cache in advance
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Kernel:
             raise ValueError("there must be a register for each part of a cell")
         self._layout = code.layout
         self._registers = aligned_zeros(code.register_count, TILE)
-        self._scratch = aligned_zeros(LANES, code.layout.width)
+        self._scratch = aligned_zeros(LANES + 1, code.layout.width)
         self._overall = aligned_zeros(code.overall_sums, LANES)
         self._outputs = np.empty((len(code.outputs), 0))
         for register, value in code.constants.items():
@@ -94,6 +93,8 @@ class Kernel:
         if self._outputs.shape[1] < rows:
             self._outputs = np.empty((len(self._outputs), rows + TILE + LANES))  # off a power of two, for the cache
         self._overall[:] = 0
+        places = np.array([(table.ctypes.data, 8 * table.shape[1], g) for g, table in enumerate(tables)], np.int64)
+        places = places.reshape(-1, 3)[np.argsort([-table.shape[1] for table in tables])]
         _run(
             np.column_stack([np.array([column.ctypes.data for column in columns], np.int64), self._input_registers]),
             self._steps,
@@ -102,8 +103,10 @@ class Kernel:
             8 * self._layout.tail_start,
             8 * self._layout.width,
             self._scratch.ctypes.data,
-            np.array([(table.ctypes.data, 8 * table.shape[1]) for table in tables], np.int64).reshape(-1, 2),
+            places,
+            (places[:, 1] > np.arange(0, 8 * self._layout.width, _VECTOR_BYTES)[:, np.newaxis]).sum(axis=1),
             cells,
+            np.empty((len(tables), ADDRESSES), np.int64),
         )
         with np.errstate(all="ignore"):
             return KernelResult(self._overall.sum(axis=1), self._outputs[:, :rows])
@@ -158,9 +161,11 @@ def _run(
     registers: int,  # the address of the first; they start with those that make up a cell
     sum_bytes: int,
     cell_bytes: int,
-    scratch: int,  # the address of room for LANES cells
-    tables: Any,  # per grouping, the address of its first cell and the bytes of each
-    cells: Any,  # per grouping and row, the row's cell
+    scratch: int,  # the address of room for LANES cells and a spare one
+    tables: Any,  # the widest first: the address of its first cell, the bytes of each, and its row in `cells`
+    reaching: Any,  # per vector of a cell, how many tables have it
+    cells: Any,  # per table and row, the row's cell
+    addresses: Any,  # room for those of a tile's cells
 ) -> None:
     rows = cells.shape[1]
     for start in range(0, rows, TILE):
@@ -178,15 +183,19 @@ def _run(
                     floats(step[1])[0] += floats(step[2])[i]
         for k in range(len(outputs)):
             _copy(outputs[k, 1] + 8 * start, outputs[k, 0], size)
+        _address_cells(addresses, tables, cells, start, scratch + LANES * cell_bytes)
         for first in range(0, size, LANES):
-            for offset in range(0, cell_bytes, _VECTOR_BYTES):
+            of_rows = addresses.ctypes.data + 8 * first
+            for part in range(sum_bytes // _VECTOR_BYTES):
+                offset = part * _VECTOR_BYTES
+                vectors.add_to_cells(of_rows, reaching[part], offset, registers + offset * TILE + 8 * first)
+            for offset in range(sum_bytes, cell_bytes, _VECTOR_BYTES):
                 vectors.transpose(scratch + offset, cell_bytes, registers + offset * TILE + 8 * first)
-            for i in range(start + first, start + min(first + LANES, size)):
-                row, ahead = scratch + (i - start - first) * cell_bytes, np.uint64(min(i + _AHEAD, rows - 1))
-                for g in range(len(tables)):
-                    table, width = tables[g, 0], tables[g, 1]
-                    cell, coming = table + cells[g, np.uint64(i)] * width, table + cells[g, ahead] * width
-                    _add_row(cell, row, coming, min(sum_bytes, width), width)
+            for k in range(min(LANES, size - first) if sum_bytes < cell_bytes else 0):
+                tail = scratch + k * cell_bytes + sum_bytes
+                for g in range(reaching[-1] if floats(tail)[WEIGHT] > 0 else 0):
+                    _extend_tail(addresses[g, first + k] + sum_bytes, tail, cell_bytes - sum_bytes)
+                    vectors.prefetch(addresses[g, first + k + LANES] + sum_bytes)
 
 
 @hot
@@ -197,19 +206,23 @@ def _copy(target: int, source: int, size: int) -> None:
 
 
 @hot
-def _add_row(cell: int, row: int, coming: int, sum_bytes: int, cell_bytes: int) -> None:
-    offset = 0
-    while offset < sum_bytes:
-        vectors.add_vector(cell + offset, row + offset)
-        vectors.prefetch(coming + offset)
-        offset += _VECTOR_BYTES
-    if offset < cell_bytes and floats(row + offset)[WEIGHT] > 0:
-        is_first = floats(cell + offset)[WEIGHT] == 0
-        vectors.extend_tail(cell + offset, row + offset)
-        vectors.prefetch(coming + offset)
-        while offset + _VECTOR_BYTES < cell_bytes:
-            offset += _VECTOR_BYTES
-            vectors.extend_maxima(cell + offset, row + offset, is_first)
+def _address_cells(addresses: Any, tables: Any, cells: Any, start: int, spare: int) -> None:
+    """Rows are added eight at a time. Those past the end go to the `spare` cell."""
+    known = min(ADDRESSES, cells.shape[1] - start)
+    for g in range(len(tables)):
+        table, width, numbers, out = tables[g, 0], tables[g, 1], cells[tables[g, 2], start:], addresses[g]
+        for i in range(known):
+            out[i] = table + numbers[i] * width
+        for i in range(known, ADDRESSES):
+            out[i] = spare
+
+
+@hot
+def _extend_tail(cell: int, row: int, tail_bytes: int) -> None:
+    is_first = floats(cell)[WEIGHT] == 0
+    vectors.extend_tail(cell, row)
+    for offset in range(_VECTOR_BYTES, tail_bytes, _VECTOR_BYTES):
+        vectors.extend_maxima(cell + offset, row + offset, is_first)
 
 
 @hot

@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 TILE = 128  # rows in a register
 LANES = 8  # floats in a vector
 HALF_VECTOR = 4
+ADDRESSES = TILE + LANES  # of cells, for a tile's rows and for those that are fetched in advance
 
 # A cell's tail. The actuals are summed as distances from the first that the cell saw, its SHIFT, which keeps their
 # variance exact at any offset. A row's tail has its actual at SHIFT and its weight at WEIGHT.
@@ -121,28 +122,47 @@ def execute(typing: Any, opcode: Any, target: Any, x: Any, y: Any, z: Any) -> An
     return _void(5, emit)
 
 
+def _transposed(b: Any, source: Any) -> list[Any]:
+    """Eight rows of eight consecutive registers, from one vector per register to one per row."""
+    vectors = [_load(b, source, lane * TILE // LANES) for lane in range(LANES)]
+    # Swap ever larger blocks across the diagonal. On processors with shorter vectors, the last swaps are free.
+    for size in (1, 2, 4):
+        upper = [LANES + lane - size if lane & size else lane for lane in range(LANES)]
+        lower = [lane + size for lane in upper]
+        for first in (number for number in range(LANES) if not number & size):
+            x, y = vectors[first], vectors[first + size]
+            vectors[first], vectors[first + size] = _pick(b, x, y, upper), _pick(b, x, y, lower)
+    return vectors
+
+
 @intrinsic
 def transpose(typing: Any, target: Any, stride: Any, source: Any) -> Any:
-    """Eight rows of eight consecutive registers, from one vector per register to one per row."""
+    """Store `_transposed` rows, `stride` bytes apart."""
 
     def emit(b: Any, target: Any, stride: Any, source: Any) -> None:
-        vectors = [_load(b, source, lane * TILE // LANES) for lane in range(LANES)]
-        # Swap ever larger blocks across the diagonal. On processors with shorter vectors, the last swaps are free.
-        for size in (1, 2, 4):
-            upper = [LANES + lane - size if lane & size else lane for lane in range(LANES)]
-            lower = [lane + size for lane in upper]
-            for first in (number for number in range(LANES) if not number & size):
-                x, y = vectors[first], vectors[first + size]
-                vectors[first], vectors[first + size] = _pick(b, x, y, upper), _pick(b, x, y, lower)
-        for row, vector in enumerate(vectors):
+        for row, vector in enumerate(_transposed(b, source)):
             _store(b, vector, b.add(target, b.mul(stride, _integer(row))))
 
     return _void(3, emit)
 
 
 @intrinsic
-def add_vector(typing: Any, target: Any, source: Any) -> Any:
-    return _void(2, lambda b, target, source: _store(b, b.fadd(_load(b, target), _load(b, source)), target))
+def add_to_cells(typing: Any, cells: Any, tables: Any, offset: Any, source: Any) -> Any:
+    """Add `_transposed` rows at `offset` into their cells of each table, and fetch those of the next eight rows.
+
+    `cells` points into a matrix of addresses, with `ADDRESSES` of them for each table.
+    """
+
+    def emit(b: Any, cells: Any, tables: Any, offset: Any, source: Any) -> None:
+        vectors, addresses = _transposed(b, source), b.inttoptr(cells, ir.IntType(64).as_pointer())
+        with cgutils.for_range(b, tables) as loop:
+            of_table = b.gep(addresses, [b.mul(loop.index, _integer(ADDRESSES))])
+            for row, vector in enumerate(vectors):
+                cell, coming = (b.add(b.load(b.gep(of_table, [_integer(row + k)])), offset) for k in (0, LANES))
+                _store(b, b.fadd(_load(b, cell), vector), cell)
+                _prefetch(b, coming)
+
+    return _void(4, emit)
 
 
 @intrinsic
@@ -203,16 +223,15 @@ def extend_maxima(typing: Any, cell: Any, row: Any, is_first: Any) -> Any:
     return _void(3, emit)
 
 
+def _prefetch(b: Any, address: Any) -> None:
+    pointer, options = ir.IntType(8).as_pointer(), [_integer(count, 32) for count in (1, 3, 1)]  # write, keep, data
+    kind = ir.FunctionType(ir.VoidType(), [pointer, *[ir.IntType(32)] * 3])
+    b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [b.inttoptr(address, pointer), *options])
+
+
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
-    def emit(b: Any, address: Any) -> None:
-        pointer, options = ir.IntType(8).as_pointer(), [_integer(count, 32) for count in (1, 3, 1)]  # write, keep, data
-        kind = ir.FunctionType(ir.VoidType(), [pointer, *[ir.IntType(32)] * 3])
-        b.call(
-            cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [b.inttoptr(address, pointer), *options]
-        )
-
-    return _void(1, emit)
+    return _void(1, _prefetch)
 
 
 @intrinsic
