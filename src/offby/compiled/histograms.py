@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -41,6 +41,12 @@ class Buckets:
     values: Floats
     weights: Floats
     carried: Floats  # a row for each
+    groups: Ints
+
+
+class _Rows(NamedTuple):
+    values: Floats
+    weights: Floats  # empty where every row counts once
     groups: Ints
 
 
@@ -99,12 +105,15 @@ class CarryingHistogram(LogHistogram):
     def add(self, values: Floats, carried: Sequence[Floats], weights: Floats | None, groups: Ints) -> None:
         if len(carried) != self._carries:
             raise TypeError(f"this histogram carries {self._carries} columns, not {len(carried)}")
-        rows, columns = _checked_rows(values, weights, groups), [read_only(np.asarray(column, np.float64)) for column in carried]
+        rows, columns = (
+            _checked_rows(values, weights, groups),
+            [read_only(np.asarray(column, np.float64)) for column in carried],
+        )
         require_rows(len(groups), *columns)
         require_indexes(groups, _HALVES, "groups")
         self._widen_cache(_HALVES << _PAGE_BITS)
         for part, pair in enumerate(zip_longest(columns[::2], columns[1::2], fillvalue=columns[-1])):
-            self._index.fill(len(groups), partial(self._add_pair, (*rows, *pair), part))
+            self._index.fill(len(groups), partial(self._add_pair, rows, pair, part))
 
     def buckets(self) -> Buckets:
         found = super().buckets()
@@ -113,15 +122,15 @@ class CarryingHistogram(LogHistogram):
         lanes = [HALF_VECTOR * (column // 2) + column % 2 + 1 for column in range(self._carries)]
         return replace(found, values=means[same], carried=found.carried[lanes])
 
-    def _add_pair(self, columns: Sequence[Any], part: int, *state: Any) -> int:
-        return _carry(*columns, self._room(), part, self._cache, *state)
+    def _add_pair(self, rows: _Rows, pair: Sequence[Floats], part: int, *state: Any) -> int:
+        return _carry(*rows, pair[0], pair[1], self._room(), part, self._cache, *state)
 
 
-def _checked_rows(values: Floats, weights: Floats | None, groups: Ints) -> list[NDArray[Any]]:
+def _checked_rows(values: Floats, weights: Floats | None, groups: Ints) -> _Rows:
     if values.dtype != np.float64:
         raise TypeError(f"a histogram takes float64, not {values.dtype}")
     require_rows(len(groups), values, values if weights is None else weights)
-    return [read_only(values), _NONE if weights is None else read_only(weights), read_only(groups)]
+    return _Rows(read_only(values), _NONE if weights is None else read_only(weights), read_only(groups))
 
 
 def weighted_quantiles(values: Floats, weights: Floats, groups: Ints, level: float, group_count: int) -> Floats:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import llvmlite
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +27,14 @@ def _source_digest() -> str:
 _DIGEST = _source_digest()
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first take a quarter of a second to import all that it can compile. Machine code needs none."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def compiled(function: F, **options: Any) -> F:
     """Compile on first use, release the GIL, and keep the machine code for the next process.
 
@@ -34,7 +44,7 @@ def compiled(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_DIGEST}"
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
     with suppress(RuntimeError):  # nowhere to write at all: compile in every process
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 

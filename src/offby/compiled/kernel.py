@@ -17,7 +17,18 @@ from numpy.typing import NDArray
 
 from offby.compiled import vectors
 from offby.compiled.jit import hot, require_indexes
-from offby.compiled.vectors import ADDRESSES, FIRST_MOMENT, LANES, MAXIMA, SECOND_MOMENT, SHIFT, SUM_OVERALL, TILE, WEIGHT, floats
+from offby.compiled.vectors import (
+    ADDRESSES,
+    FIRST_MOMENT,
+    LANES,
+    MAXIMA,
+    SECOND_MOMENT,
+    SHIFT,
+    SUM_OVERALL,
+    TILE,
+    WEIGHT,
+    floats,
+)
 
 Floats = NDArray[np.float64]
 Ints = NDArray[Any]

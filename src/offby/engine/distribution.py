@@ -30,7 +30,11 @@ class Distributions:
         """`carries` has, per column, how many others are summed along with it."""
         self.exact = total_rows <= EXACT_ROWS
         self._kept: list[_Rows] = []
-        self._counted = [[CarryingHistogram(count) if count else LogHistogram() for _ in range(groupings)] for count in carries if not self.exact]
+        self._counted = [
+            [CarryingHistogram(count) if count else LogHistogram() for _ in range(groupings)]
+            for count in carries
+            if not self.exact
+        ]
 
     def add(
         self,
