@@ -196,6 +196,10 @@ def _run(
             _copy(outputs[k, 1] + 8 * start, outputs[k, 0], size)
         _address_cells(addresses, tables, cells, start, scratch + LANES * cell_bytes)
         for first in range(0, size, LANES):
+            for k in range(len(inputs)):  # the next tile's, a line at a time, so that they come while this one is added
+                vectors.prefetch(inputs[k, 0] + 8 * (start + TILE + first))
+            for k in range(len(outputs)):
+                vectors.prefetch(outputs[k, 1] + 8 * (start + TILE + first))
             of_rows = addresses.ctypes.data + 8 * first
             for part in range(sum_bytes // _VECTOR_BYTES):
                 offset = part * _VECTOR_BYTES
