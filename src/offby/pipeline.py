@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from offby import warming
 from offby.analyses import ANALYSES
 from offby.config.settings import Config
 from offby.decision import stored as decision
@@ -36,7 +37,6 @@ from offby.results.run import PERIOD_SUMS, Run, write_run
 from offby.storage import Location
 from offby.validation.checks import Check, input_checks
 from offby.validation.validator import ValidationReport, Validator
-from offby.warming import warming_up
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
     """The input as wide rows that can be read again and again, until the block ends."""
     threads, report = _threads(config), ValidationReport()
     with ExitStack() as stack:
-        with warming_up():
+        with warming.warming_up():
             dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
             settings = ResolvedSettings.of(dataset.config, dataset.sides)
             requirements = requirements_of(settings)

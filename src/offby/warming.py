@@ -1,4 +1,8 @@
-"""Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times."""
+"""Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times.
+
+The pipeline imports this module first. From deep in a chain of imports, Numba can take a tenth of a second longer,
+when its many small calls straddle two of the chunks that CPython allocates for its stack.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -9,6 +13,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 
+from offby.compiled.scans import all_within
 from offby.garbage import without_collecting
 from offby.validation.requirements import Requirements
 
@@ -31,8 +36,6 @@ def warming_up() -> Iterator[None]:
 
 @without_collecting()
 def _load() -> None:
-    from offby.compiled.scans import all_within
-
     all_within(np.zeros(1), 0.0, 0.0, True)  # Numba sets itself up on its first call
     schema, _ = map(import_module, _SLOW_TO_LOAD)
     schema.failures(schema.RowSchema(Requirements("y", ())).schema, pd.DataFrame({"y": [0.0]}))  # so does pandera
