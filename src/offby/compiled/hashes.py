@@ -1,5 +1,6 @@
 """Hashes of 64-bit words and of text, and rows in order of their hash."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,17 +8,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offby.compiled.jit import compiled, hot, read_only, require_indexes, require_rows
+from offby.compiled.vectors import floats
 
 _MOST_DIGITS = 18  # any more might not fit an int64
 Hashes = NDArray[np.uint64]
 
 _ZERO = ord("0")
+_RUN = 512  # rows whose hashes stay in the processor's cache
 
 
 def stir(hashes: Hashes, words: NDArray[Any], onto: bool) -> None:
     """Set each hash from its row's word or, with `onto`, mix the word into it."""
     require_rows(len(hashes), words := words.view(np.uint64))
     _stir(hashes, read_only(words), onto)
+
+
+def hashed_halves(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.int32]:
+    """The last bit of each row's hash, as `stir` would give it column by column, in one pass."""
+    halves, words = (
+        np.empty(len(columns[0]), np.int32),
+        [read_only(np.asarray(column, np.float64)) for column in columns],
+    )
+    require_rows(len(halves), *words)
+    _halves(halves, np.array([column.ctypes.data for column in words], np.int64))
+    return halves
 
 
 def text_words(bounds: NDArray[np.int32], text: NDArray[np.uint8]) -> Hashes:
@@ -39,14 +53,33 @@ def by_partition(hashes: Hashes, shift: int, count: int) -> Partitioned:
     return Partitioned(order, starts[:-1])
 
 
+@hot
+def _mixed(word: Any) -> Any:
+    """A bijection of the word, so that two different integer ids never share a hash."""
+    h = word + np.uint64(0x9E3779B97F4A7C15)
+    h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return h ^ (h >> np.uint64(32))
+
+
 @compiled
 def _stir(hashes: Any, words: Any, onto: bool) -> None:
-    """A bijection of the word, so that two different integer ids never share a hash."""
     for i in range(len(hashes)):
-        h = (hashes[i] ^ words[i] if onto else words[i]) + np.uint64(0x9E3779B97F4A7C15)
-        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-        h = (h ^ (h >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-        hashes[i] = h ^ (h >> np.uint64(32))
+        hashes[i] = _mixed(hashes[i] ^ words[i] if onto else words[i])
+
+
+@compiled
+def _halves(halves: Any, addresses: Any) -> None:
+    hashes = np.empty(_RUN, np.uint64)
+    for start in range(0, len(halves), _RUN):
+        run = halves[start : start + _RUN]
+        hashes[:] = 0
+        for address in addresses:
+            values = floats(address + 8 * start)
+            for i in range(len(run)):
+                hashes[i] = _mixed(hashes[i] ^ np.float64(values[i]).view(np.uint64))
+        for i in range(len(run)):
+            run[i] = hashes[i] & np.uint64(1)
 
 
 @hot

@@ -201,15 +201,29 @@ def _carry(
     size: Any,
 ) -> Any:
     """Row by row, since the few pages of two groups stay in the processor's cache."""
+    bits = values.view(uint64)
+    while True:
+        start = _carry_in_known_pages(values, weights, groups, first, second, pages, part, cache, start)
+        if start == len(values):
+            return start
+        key = _page_key(groups[start], bits[start])
+        slot = find(np.int64(key), table, keys, size)
+        if slot < 0:
+            return start
+        cache[key] = slot + 1
+
+
+@hot
+def _carry_in_known_pages(
+    values: Any, weights: Any, groups: Any, first: Any, second: Any, pages: Any, part: int, cache: Any, start: int
+) -> Any:
+    """Gives the first row whose page is not in the cache."""
     bits, bucket_bytes = values.view(uint64), uint64(pages.strides[1])
     origin = pages.ctypes.data + uint64(8 * HALF_VECTOR * part)
     for i in range(uint64(start), uint64(len(values))):
         key, weight = _page_key(groups[i], bits[i]), weights[i] if len(weights) else 1.0
         if not cache[key]:
-            slot = find(np.int64(key), table, keys, size)
-            if slot < 0:
-                return np.int64(i)
-            cache[key] = slot + 1
+            return np.int64(i)
         if weight > 0 and values[i] == values[i]:
             bucket = origin + bucket_bytes * _bucket(cache[key] - uint64(1), bits[i])
             add_weighted(bucket, weight, 1.0, values[i], first[i], second[i])

@@ -188,10 +188,10 @@ def _run(
             if step[0] != SUM_OVERALL:
                 vectors.execute(step[0], step[1], step[2], step[3], step[4])
             elif size == TILE:
-                vectors.add_register(step[1], step[2])
+                vectors.add_products(step[1], step[2], step[3])
             else:
                 for i in range(size):
-                    floats(step[1])[0] += floats(step[2])[i]
+                    floats(step[1])[0] += floats(step[2])[i] * floats(step[3])[i]
         for k in range(len(outputs)):
             _copy(outputs[k, 1] + 8 * start, outputs[k, 0], size)
         _address_cells(addresses, tables, cells, start, scratch + LANES * cell_bytes)

@@ -69,7 +69,7 @@ _EMITTERS: dict[Any, Callable[..., Any]] = {
     np.where: lambda b, x, y, z: b.select(_true(b, x), y, z),
 }
 OPCODES = {op: code for code, op in enumerate(_EMITTERS)}  # NumPy itself computes whatever is not among them
-SUM_OVERALL = len(OPCODES)  # its "result" is the number of an overall sum, to which it adds its operand's rows
+SUM_OVERALL = len(OPCODES)  # its "result" is the number of an overall sum, to which it adds its operands' products
 
 
 def _integer(value: int, bits: int = 64) -> Any:
@@ -166,16 +166,16 @@ def add_to_cells(typing: Any, cells: Any, tables: Any, offset: Any, source: Any)
 
 
 @intrinsic
-def add_register(typing: Any, target: Any, source: Any) -> Any:
-    """A whole register into one vector."""
+def add_products(typing: Any, target: Any, x: Any, y: Any) -> Any:
+    """Of two whole registers, into one vector."""
 
-    def emit(b: Any, target: Any, source: Any) -> None:
-        vectors = [_load(b, source, vector_number) for vector_number in range(TILE // LANES)]
+    def emit(b: Any, target: Any, x: Any, y: Any) -> None:
+        vectors = [b.fmul(_load(b, x, number), _load(b, y, number)) for number in range(TILE // LANES)]
         while len(vectors) > 1:
             vectors = [b.fadd(x, y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)]
         _store(b, b.fadd(_load(b, target), vectors[0]), target)
 
-    return _void(2, emit)
+    return _void(3, emit)
 
 
 @intrinsic

@@ -19,6 +19,7 @@ from offby.aggregates.keys import (
     Pieces,
     Values,
 )
+from offby.compiled.hashes import hashed_halves
 from offby.metrics.expression import Floats, Ints
 from offby.reading.batch import Batch
 from offby.reading.hashing import hash_rows
@@ -137,7 +138,7 @@ def _by_piece(key: Pieces, batch: Batch) -> Encoded:
 @_encode.register
 def _by_half(key: HoldoutSplit, batch: Batch) -> Encoded:
     if key.blocks is None:
-        half = _hashed_into(2, [batch.numbers(name) for name in key.columns])
+        half = hashed_halves([batch.numbers(name) for name in key.columns])
     elif key.blocks.in_time:
         dated, blocks = key.blocks.named, block_numbers(key.blocks, batch)
         half = ((blocks >= dated // 2) & (blocks < dated)).astype(np.int32)  # rows without a time are not later

@@ -10,7 +10,7 @@ import numpy as np
 from offby.aggregates.plan import AggregationPlan
 from offby.compiled.kernel import CellLayout, Instructions, Kernel
 from offby.compiled.vectors import MAXIMA, OPCODES, SHIFT, SUM_OVERALL, WEIGHT
-from offby.metrics.expression import Floats, Ints, Node
+from offby.metrics.expression import ONE, Floats, Ints, Node
 from offby.reading.batch import Batch
 
 _OPERANDS = 3  # of every instruction; one that needs fewer repeats them
@@ -53,7 +53,7 @@ class Program:
         for term in (*terms.sums, *terms.outputs):
             self._compute(term)
         for number, term in enumerate(terms.overall):
-            self._add(_Step(SUM_OVERALL, number, (term,)))
+            self._add(_Step(SUM_OVERALL, number, term.args if term.op is np.multiply else (term, ONE)))
         if terms.actual is not None:
             for part, term in ((WEIGHT, terms.weight), (SHIFT, terms.actual), *enumerate(terms.maxima, MAXIMA)):
                 self._add(_Step(OPCODES[np.positive], self.layout.tail_start + part, (term,)))
