@@ -4,8 +4,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
@@ -16,7 +15,7 @@ from typer import Argument, Option
 
 from offby import console
 from offby.errors import ConfigError, GateFailed, OffbyError
-from offby.garbage import without_collecting
+from offby.garbage import keep_imports_for_good, without_collecting
 from offby.options import option, with_input_options
 from offby.version import __version__
 from offby.words import printable, suggestion
@@ -314,7 +313,7 @@ def _pairs(labels: list[str] | None) -> dict[str, str]:
 
 
 def _directly(settings: "Config", progress: "Progress | None") -> "Run":
-    with _importing():
+    with without_collecting():
         from offby import pipeline
         from offby.reading.inputs import locate
 
@@ -327,23 +326,17 @@ def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> "F
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the server still gets the log
     if progress:
         progress("Starting Prefect", 0, 0)
-    with _importing():
+    with without_collecting():
         from offby.orchestration.flow import run_here
 
     return run_here(settings, force, progress)
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    with without_collecting():
-        yield
-        gc.freeze()  # and no later collection searches them either
 
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # offby does no linear algebra, and idle BLAS threads spin
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not fail a finished run
+    keep_imports_for_good()
     try:
         app()
     except OffbyError as error:

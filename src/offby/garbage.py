@@ -4,6 +4,14 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_keeps_for_good = False
+
+
+def keep_imports_for_good() -> None:
+    """From now on, no later collection searches what `without_collecting` has made. For a program of offby's own."""
+    global _keeps_for_good
+    _keeps_for_good = True
+
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
@@ -13,7 +21,7 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
-        if gc.get_freeze_count():  # the program, such as the command line, has chosen to set lasting objects aside
+        if _keeps_for_good:
             gc.freeze()
         if was_enabled:
             gc.enable()

@@ -27,6 +27,7 @@ from offby.reading.values import Encoded, encode, to_text, truths, used
 
 _DAY_SECONDS = 86_400
 _QUARTER_HOUR_SECONDS = 900  # every zone is a whole number of these from UTC
+_HALVES = pa.array([FITTED, HELD_OUT])
 _FORMATS = {
     "second": "%Y-%m-%d %H:%M:%S",
     "minute": "%Y-%m-%d %H:%M",
@@ -144,7 +145,7 @@ def _by_half(key: HoldoutSplit, batch: Batch) -> Encoded:
         half = ((blocks >= dated // 2) & (blocks < dated)).astype(np.int32)  # rows without a time are not later
     else:
         half = block_numbers(key.blocks, batch) & 1
-    return Encoded(half, pa.array([FITTED, HELD_OUT]))
+    return Encoded(half, _HALVES)
 
 
 def _period_names(by: str, starts: pa.Array) -> pa.Array:
