@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import offby
+from offby.compiled.histograms import CarryingHistogram
 from offby.compiled.kernel import CellLayout, Instructions, Kernel, absorb
 from offby.compiled.vectors import OPCODES, SUM_OVERALL
 
@@ -26,6 +28,7 @@ def test_compiled_code_is_cached_where_the_install_folder_cannot_be_written():
 
 ADD = f"""
 import numpy as np
+from offby.compiled.histograms import CarryingHistogram
 from offby.compiled.kernel import CellLayout, Instructions, Kernel
 code = Instructions(CellLayout(1), 9, [[{OPCODES[np.add]}, 0, 8, 8, 8]], {{}}, [8], [0])
 print(Kernel(code).run([np.array([3.0])], [], np.zeros((0, 1), np.int32)).outputs[0, 0])
@@ -84,3 +87,28 @@ def test_no_wrong_type_or_bound_becomes_an_address(wrong):
 def test_merging_cells_checks_its_bounds(cells, rows):
     with pytest.raises((ValueError, IndexError)):
         absorb(np.zeros((2, 8)), np.array(cells), np.zeros((rows, 8)), CellLayout(1))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 8, 129, 1000])
+def test_tables_of_any_width_and_order_get_their_first_sums(rows):
+    rng = np.random.default_rng(rows)
+    columns, cells = rng.normal(size=(20, rows)), rng.integers(0, 3, (3, rows), np.int32)
+    tables = [np.zeros((3, width)) for width in (8, 24, 16)]
+    Kernel(replace(SUM, layout=CellLayout(20), register_count=24, inputs=range(20))).run(list(columns), tables, cells)
+    for table, numbers in zip(tables, cells, strict=True):
+        expected = np.transpose([np.bincount(numbers, column, 3) for column in columns])
+        assert table[:, :20] == pytest.approx(expected[:, : table.shape[1]])
+
+
+@pytest.mark.parametrize("carries", [1, 2, 3, 5])
+def test_a_histogram_sums_what_it_carries_in_each_bucket_of_each_half(carries):
+    rng = np.random.default_rng(carries)
+    values = rng.choice([-1.0, 1.0], 5000) * 2.0 ** rng.integers(-200, 200, 5000)  # each alone in its bucket
+    carried, weights, halves = rng.normal(size=(carries, 5000)), rng.integers(0, 3, 5000), rng.integers(0, 2, 5000)
+    histogram = CarryingHistogram(carries)
+    histogram.add(values, list(carried), weights.astype(float), halves.astype(np.int32))
+    found = histogram.buckets()
+    sums = pd.DataFrame((carried * weights).T)[weights > 0].groupby([values[weights > 0], halves[weights > 0]]).sum()
+    order = np.lexsort([found.groups, found.values])
+    assert list(zip(found.values[order], found.groups[order], strict=True)) == list(sums.index)
+    assert found.carried.T[order] == pytest.approx(sums.to_numpy())
