@@ -129,8 +129,8 @@ class _Judge:
         if not self._gate.settings.where:
             return list(range(span.start, span.stop))
         label = ", ".join(self._gate.wanted_labels)
-        found = pc.indices_nonzero(pc.equal(self._names.columns["slice_value"][span], label))
-        return [span.start + position for position in found.to_pylist()]
+        found = np.flatnonzero(pc.equal(self._names.columns["slice_value"][span], label))
+        return (span.start + found).tolist()
 
     def _judged(self, bound: Bound, position: int) -> GateCheck:
         low, high = (end[position] for end in bound.margin_interval)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from offby.metrics.definition import Best
 from offby.results.run import Run
+from offby.results.tables import over_all_rows
 from offby.words import amount, count, metric_title, metric_value, percent
 
 Row = dict[str, Any]
@@ -83,8 +84,7 @@ class Digest:
         return self.table(name, **equal).to_pylist()
 
     def overall(self, name: str) -> list[Row]:
-        table = self.run.tables[name]
-        return table.take(pc.indices_nonzero(pc.equal(pc.list_value_length(table["slice_values"]), 0))).to_pylist()
+        return over_all_rows(self.run.tables[name]).to_pylist()
 
     @cached_property
     def scores(self) -> dict[tuple[str, str], Row]:

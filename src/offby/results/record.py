@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-import pyarrow.compute as pc
-
 from offby.aggregates.keys import Blocks
 from offby.config import code
 from offby.config.settings import Config
@@ -24,7 +22,7 @@ from offby.reading.dataset import Dataset
 from offby.reading.inputs import Input
 from offby.results.history import History
 from offby.results.run import FORMAT_VERSION, Run, new_run_id
-from offby.results.tables import SCHEMAS, conformed
+from offby.results.tables import SCHEMAS, conformed, over_all_rows
 from offby.stats.dependence import Method
 from offby.storage import redact
 from offby.tables import Content
@@ -123,8 +121,7 @@ def assemble(
     """Give the tables their types, and complete the record."""
     run_id = opened["run_id"]
     tables = {name: conformed(name, contents.get(name, []), run_id) for name in SCHEMAS}
-    metrics = tables["metrics"]
-    overall = metrics.take(pc.indices_nonzero(pc.equal(pc.list_value_length(metrics["slice_values"]), 0)))
+    overall = over_all_rows(tables["metrics"])
     decided = {
         "passed": decision.passed,
         "verdict": decision.verdict,

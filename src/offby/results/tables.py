@@ -85,6 +85,11 @@ def to_pandas(name: str, table: pa.Table) -> pd.DataFrame:
     return frame
 
 
+def over_all_rows(table: pa.Table) -> pa.Table:
+    """The rows of a table with slices that are for no slice."""
+    return table.take(np.flatnonzero(pc.list_value_length(table["slice_values"]).to_numpy() == 0))
+
+
 def verify(name: str, table: pa.Table) -> None:
     """The last guard before a table is stored."""
     from offby.validation.schema import failures
