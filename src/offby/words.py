@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+MISSING = "(missing)"  # as a label
+
 
 def number(value: float | None, digits: int = 4, trim: bool = True) -> str:
     """A value to about `digits` significant digits, with no exponent in the everyday range. Tables keep their zeros."""

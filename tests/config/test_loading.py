@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import offby
+from helpers import value, write
 from offby.config.loading import load_config
 
 TEXT = """predictions: ../data/p.parquet
@@ -74,3 +75,27 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
 def test_a_wrong_config_names_its_fault(text, words):
     with pytest.raises(offby.ConfigError, match=words):
         load(text)
+
+
+@pytest.mark.parametrize("spelling", ["1E3", "1e3", "1.0E+3", "+1000", "1000.", '" 1000 "'])
+def test_an_amount_is_a_number_however_it_is_spelt(spelling):
+    assert load(f"cost: {{over: {spelling}}}").cost.over == 1000
+
+
+def test_null_is_a_missing_value_and_not_the_word_none():
+    def run(text, regions):
+        Path("c.yaml").write_text(text)
+        return offby.evaluate({"actual": [1, 2], "prediction": [2, 5], "region": regions}, config="c.yaml")
+
+    rule = "rules: {column: region, allowed: [east, null]}"
+    assert run(rule, ["east", None]).passed
+    with pytest.raises(offby.InputRefused, match=r"other than east or \(missing\)"):
+        run(rule, ["east", "None"])
+    gate = run("gates: {metric: mae, max: 9, where: {region: null}}", ["None", None]).gates
+    assert (gate.value[0], gate.passed[0]) == (3, True)
+
+
+def test_null_chooses_the_partition_without_a_value():
+    for folder, error in (("__HIVE_DEFAULT_PARTITION__", 1.0), ("None", 10.0), ("east", 100.0)):
+        write(f"data/region={folder}/p.parquet", {"actual": [0.0], "prediction": [error]})
+    assert value(offby.evaluate("data", partitions={"region": [None, "east"]}), "mae") == 50.5

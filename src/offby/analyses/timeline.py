@@ -3,11 +3,11 @@
 from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
-from offby.evaluation.slices import MISSING
 from offby.metrics import point
 from offby.metrics.definition import score
 from offby.stats.plan import Plan
 from offby.tables import MODEL, NUMBER, ROWS, TEXT, optional, required, schema
+from offby.words import MISSING
 
 TIMELINE = schema(MODEL, required("period", TEXT), ROWS, optional("mae", NUMBER), optional("bias", NUMBER))
 

@@ -20,13 +20,15 @@ from pydantic import (
 )
 
 from offby.storage import redact
-from offby.words import suggestion
+from offby.words import MISSING, suggestion
 
 MAX_MODELS = 100
 MAX_SLICINGS = 200
 MAX_BINS = 1000
 
 T = TypeVar("T")
+
+_NUMBER = re.compile(r"(?i) *[-+]?\.?\d[\d.]*(e[-+]?\d+)? *")
 
 
 def _as_list(value: Any) -> Any:
@@ -42,7 +44,7 @@ def _named_by(key: str) -> Callable[[Any], Any]:
 def _number_or_column(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
         raise ValueError(f"write {value} with a decimal point")
-    return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\.?\d[\d.]*(e[-+]?\d+)?", value) else value
+    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
 
 
 def _not_negative(value: float | str) -> float | str:
@@ -68,6 +70,8 @@ def _share(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if value is None:
+        return ""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -203,7 +207,7 @@ class Gate(Section):
     sure: bool = False
     clearly: bool = False
     per: Slicing | None = None
-    where: dict[str, Text] = {}
+    where: dict[str, Annotated[Text, BeforeValidator(lambda label: MISSING if label is None else label)]] = {}
     min_rows: int | None = Field(None, ge=0)
 
     @model_validator(mode="after")
@@ -227,12 +231,12 @@ class Rule(Section):
     column: str
     min: float | None = None
     max: float | None = None
-    allowed: Several[Text] | None = None
+    allowed: Several[Text | None] | None = None
     max_missing: Bound | None = Field(None, ge=0, le=1)
 
 
 class PartitionFilter(Section):
-    values: Several[Text] | None = None
+    values: Several[Text | None] | None = None
     start: Text | None = Field(None, alias="from")
     to: Text | None = None
     last: int | None = Field(None, ge=1)

@@ -14,8 +14,9 @@ from offby.aggregates.arrow import labels_as_lists
 from offby.aggregates.keys import GroupKey, Periods, Slicing, Values
 from offby.stats.view import SliceView
 from offby.tables import Row
+from offby.words import MISSING
 
-ALL, MISSING = "(all)", "(missing)"
+ALL = "(all)"
 
 Columns = Mapping[str, Any]  # each a NumPy array with an entry per slice, or one text for all
 

@@ -71,6 +71,8 @@ class Window:
         for key in dict.fromkeys(key for folder_values in candidates for key in folder_values if key in self.filters):
             keyed = {number: candidates[number] for number in kept if candidates[number].get(key)}
             passing = self._passing(key, keyed) if keyed else set()
+            if None in (self.filters[key].values or ()):
+                passing |= {number for number in kept if candidates[number].get(key) is None}
             kept = [number for number in kept if number in passing or key not in candidates[number]]
         chosen = set(kept)
         return [number in chosen for number in range(len(candidates))]
@@ -100,7 +102,7 @@ class Window:
             if not 0 <= (self._today - moment.date()).days < wanted.last_days:
                 return False
         return (
-            (wanted.values is None or any(scale.equals(text, value) for value in wanted.values))
+            (wanted.values is None or any(scale.equals(text, value) for value in wanted.values if value))
             and (not wanted.start or scale.compare(text, wanted.start) in (0, 1))
             and (not wanted.to or scale.compare(text, wanted.to) in (-1, 0))
         )

@@ -20,7 +20,7 @@ from offby.metrics.expression import Truths
 from offby.reading.problems import Violation, no_key
 from offby.reading.values import encode, to_text, truths
 from offby.validation.requirements import Requirements
-from offby.words import listing
+from offby.words import MISSING, listing
 
 Verdict: TypeAlias = bool | pd.Series
 
@@ -84,9 +84,10 @@ class RowSchema:
             if rule.max is not None:
                 yield between("rule_max", f'"{name}" above {rule.max:g}', -np.inf, rule.max)
             if rule.allowed is not None:
-                what = f'a value in "{name}" other than {listing(rule.allowed, last="or")}'
+                spelled = (MISSING if value is None else value for value in rule.allowed)
+                what = f'a value in "{name}" other than {listing(spelled, last="or")}'
                 unlisted = Violation("rule_allowed", name, what, shows_value=True)
-                yield self._check(unlisted, partial(_is_listed, allowed=rule.allowed))
+                yield self._check(unlisted, partial(_is_listed, allowed=[v for v in rule.allowed if v is not None]))
 
     def _presence_checks(self) -> Iterator[pandera.Check]:
         """Checks of the frame, since a row that is not scored needs no prediction or weight."""
@@ -146,6 +147,7 @@ def _present_if_scored(frame: pd.DataFrame, name: str, deciding: Sequence[str]) 
 
 
 def _is_listed(column: pd.Series, allowed: Sequence[str]) -> Verdict:
+    """A missing value passes."""
     codes, values = encode(pa.table({"values": column})["values"].combine_chunks())
     spellings = pa.array([*allowed, *(value.removesuffix(".0") for value in allowed), None], pa.string())
     listed = truths(pc.is_in(to_text(values), spellings))

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from offby.aggregates.labels import BETWEEN_LABELS, NO_LABEL, joined_labels
 from offby.aggregates.sums import ROWS as ROW_COUNT
 from offby.aggregates.sums import SliceSums
-from offby.evaluation.slices import MISSING
 from offby.metrics.expression import Floats, Ints
 from offby.stats.inference import special
-from offby.words import percent
+from offby.words import MISSING, percent
 
 _LONGEST_RUN = 14  # periods, or a tenth of them if that is more
 _MOST_BUNCHES = 5  # per slicing

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from offby.report.charts import GREY, Axis, Plot
 from offby.report.digest import Cell, Grid, Row, heads
 from offby.report.sections.base import MOST_LISTED_MODELS, Section, few_labels
-from offby.words import amount, count, metric_title, number, percent
+from offby.words import MISSING, amount, count, metric_title, number, percent
 
 _FEWEST_TO_PLOT = 30  # rows; the largest errors list fewer in full, which says more
 _FEWEST_FOR_A_PERCENT = 100  # rows, for the worst 1% to be a whole row
@@ -17,9 +17,7 @@ _HINTS = {"data_error": "Suspect: data error?", "changed_process": "Changed proc
 class Errors(Section):
     def over_time(self) -> Iterator[Plot]:
         digest = self.digest
-        by_model = {
-            m: [r for r in digest.rows("timeline", model=m) if r["period"] != "(missing)"] for m in self.plotted
-        }
+        by_model = {m: [r for r in digest.rows("timeline", model=m) if r["period"] != MISSING] for m in self.plotted}
         if len(periods := [row["period"] for row in by_model[self.plotted[0]]]) < 2:
             return
         x = Axis(
@@ -113,7 +111,7 @@ class Errors(Section):
         models, rows = self.digest.chosen_first[:MOST_LISTED_MODELS], []
         for position, row in enumerate(found):
             predictions, context = json.loads(row["predictions"]), json.loads(row["context"])
-            facts = [f"{name}: {'(missing)' if value is None else value}" for name, value in list(context.items())[:8]]
+            facts = [f"{name}: {MISSING if value is None else value}" for name, value in list(context.items())[:8]]
             rows.append(
                 [Cell(row["id"] or str(row["rank"]), " · ".join(facts)), Cell(number(row["actual"], 5))]
                 + [Cell(number(predictions[model], 5)) for model in models]
