@@ -17,6 +17,7 @@ from offby import console
 from offby.errors import ConfigError, GateFailed, OffbyError
 from offby.garbage import keep_imports_for_good, without_collecting
 from offby.options import option, with_input_options
+from offby.signals import cleaning_up_on_sigterm
 from offby.version import __version__
 from offby.words import printable, suggestion
 
@@ -338,7 +339,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not fail a finished run
     keep_imports_for_good()
     try:
-        app()
+        with cleaning_up_on_sigterm():
+            app()
     except OffbyError as error:
         print(*map(printable, str(error).splitlines()), sep="\n", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -1,7 +1,5 @@
 """Serving configs: each as a deployment with its schedule and its after-training trigger."""
 
-import signal
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +37,6 @@ def serve(paths: Sequence[Path], port: int, say: Callable[[str], None]) -> None:
     if repeated := {name for name in names if names.count(name) > 1}:
         raise ConfigError(f"Two configs are named {listing(repeated)}. Give each a `name` of its own.")
     schedules = [_schedules(path, config) for path, config in configs]
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that a server that is still starting is stopped too
     with configured_or_local(port) as url:
         say(f"Prefect: {redact(url).removesuffix('/api')} (for other tools, PREFECT_API_URL={redact(url)})")
         deployments = []

@@ -21,6 +21,7 @@ from offby.reading.partitions import meaning
 from offby.reading.source import Needs, Source, distinct_labels, no_columns
 from offby.reading.staging import MAX_THREADS, Scratch
 from offby.reading.time_columns import with_times
+from offby.signals import cleaning_up_on_sigterm
 from offby.storage import Location, writing
 from offby.words import listing, sentence
 
@@ -49,7 +50,7 @@ class Dataset:
     @contextmanager
     def opened(cls, config: Config, inputs: list[Input], threads: int) -> Iterator["Dataset"]:
         """At the end, what was staged on disk is removed, and a file that has changed voids the result or refusal."""
-        with ExitStack() as cleanup:
+        with cleaning_up_on_sigterm(), ExitStack() as cleanup:
             dataset = None
             try:
                 yield (dataset := cls(config, inputs, threads, cleanup))

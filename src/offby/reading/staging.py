@@ -1,10 +1,12 @@
 """Rows that were parsed or matched once, kept in the temporary folder as Arrow files for the passes to read."""
 
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from offby.reading.values import is_time
 
 MAX_THREADS = 6  # for parsing and matching, where each holds up to 200 MB
 
+_PREFIX, _IN_USE = "offby-staged-", "in-use"
+
 Conversion = Callable[[pa.Array], pa.Array]
 
 
@@ -24,6 +28,7 @@ class Scratch:
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup, self._lock, self._numbers = cleanup, threading.Lock(), count()
         self._folder: Path | None = None
+        _clear_abandoned_once()
 
     @property
     def used(self) -> bool:
@@ -32,7 +37,9 @@ class Scratch:
     def new_path(self) -> str:
         with self._lock:
             if self._folder is None:
-                self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offby-")))
+                _clear_abandoned()
+                self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX)))
+                self._cleanup.enter_context(_lock_of(self._folder))
             return str(self._folder / f"{next(self._numbers)}.arrow")
 
     def stage(self, batch: pa.RecordBatch, label: str, first_row: int | None) -> "StagedFile":
@@ -40,6 +47,25 @@ class Scratch:
         with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         return StagedFile(path, label, batch.schema, first_row, len(batch))
+
+
+def _lock_of(folder: Path) -> AbstractContextManager[object]:
+    """Held while the folder is in use. The system releases it when its process ends, however that happens."""
+    from filelock import FileLock
+
+    return FileLock(folder / _IN_USE, blocking=False, thread_local=False)
+
+
+def _clear_abandoned() -> None:
+    """Remove what killed runs have staged. A folder without rows may be so new that it is not yet locked."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # it is in use, gone by now, or another user's
+            if not folder.is_symlink() and any(folder.glob("*.arrow*")):
+                with _lock_of(folder):
+                    shutil.rmtree(folder)
+
+
+_clear_abandoned_once = cache(_clear_abandoned)
 
 
 @dataclass(frozen=True)
