@@ -56,7 +56,7 @@ def test_the_readme_shows_real_output():
 
 
 def test_docstring_examples():
-    assert doctest.testmod(offby.api) == (0, 4)
+    assert doctest.testmod(offby.api) == (0, 5)
 
 
 def metric_lines():

@@ -4,9 +4,11 @@ import os
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from offby import pipeline
+from offby.arrays import USAGE, with_arrays
 from offby.config.loading import ConfigSource, load_config
 from offby.errors import ConfigError
 from offby.reading.inputs import locate
@@ -72,23 +74,31 @@ class Result:
         return pages.html(self._run, "notebook.html.j2")
 
 
-def evaluate(predictions: Any = None, *, config: ConfigSource = None, actuals: Any = None, **settings: Any) -> Result:
+def evaluate(
+    predictions: Any = None, *misplaced: Any, config: ConfigSource = None, actuals: Any = None, **settings: Any
+) -> Result:
     """Score predictions. Nothing is written until `Result.save`.
 
     `predictions` is a pandas, Arrow or Polars frame, or a dict of columns; a file, folder, pattern or URL, or a list
     of them; or a dict of these by model.
 
     `actuals` is a separate frame or path of outcomes. `config` is a YAML file or a dict. Any other keyword is a
-    setting or a key of `columns`, and overrides the config; `prediction` names the models' columns.
+    setting or a key of `columns`, and overrides the config; `prediction` names the models' columns. Arrays,
+    lists and Series may stand in place of the columns' names, and then no frame is needed.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"y": [10, 20], "a": [8, 22], "b": [10, 25]})
     >>> evaluate(frame, actual="y", prediction=["a", "b"], decide_by="mae").verdict["best"]
     'a'
+    >>> evaluate(actual=[10, 20], prediction={"a": [8, 22], "b": [10, 25]}, decide_by="mae").verdict["best"]
+    'a'
     """
+    if misplaced or any(_is_bare_array(value) for value in (predictions, actuals)):
+        raise ConfigError(f'Arrays go by keyword: {USAGE}. So do a frame\'s columns: actual="y", prediction="p".')
     if isinstance(predictions, dict) and not _is_path(predictions) and all(map(_is_column, predictions.values())):
         predictions = pd.DataFrame(predictions)
-    given = {"predictions": predictions, "actuals": actuals}
+    framed = with_arrays(predictions, settings)
+    given, settings = {"predictions": framed.frame, "actuals": actuals}, framed.settings
     frames = {role: value for role, value in given.items() if value is not None and not _is_path(value)}
     checked = load_config(config, **{role: value for role, value in given.items() if role not in frames}, **settings)
     checked = checked.model_copy(update=dict.fromkeys(frames))
@@ -115,6 +125,10 @@ def _is_path(value: Any) -> bool:
 
 def _is_column(value: Any) -> bool:
     return isinstance(value, list) or getattr(value, "ndim", None) == 1
+
+
+def _is_bare_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | pd.Series | list | tuple) and not _is_path(value)
 
 
 def _with_path_lists(value: Any) -> Any:

@@ -53,7 +53,7 @@ def _lock_of(folder: Path) -> AbstractContextManager[object]:
     """Held while the folder is in use. The system releases it when its process ends, however that happens."""
     from filelock import FileLock
 
-    return FileLock(folder / _IN_USE, blocking=False, thread_local=False)
+    return FileLock(folder / _IN_USE, timeout=0, thread_local=False)
 
 
 def _clear_abandoned() -> None:
