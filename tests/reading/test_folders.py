@@ -8,6 +8,8 @@ import pytest
 
 import offby
 from helpers import counts, write
+from offby.config.loading import load_config
+from offby.reading.inputs import locate
 
 TWO = {"actual": [1.0, 2.0], "prediction": [2.0, 4.0]}
 
@@ -147,3 +149,17 @@ def test_a_dangling_link_is_refused(given):
     os.symlink("unmounted/b.parquet", "in/b.parquet")
     with pytest.raises(offby.InputRefused, match=r"in/b\.parquet: .*does not exist"):
         offby.evaluate(given)
+
+
+@pytest.mark.parametrize(
+    ("window", "newest", "days_ago"),
+    [({"last_days": 2}, 0, [3, 2]), ({"last": 2}, 0, [3, 2]), ({"last": 2}, -1, [0, -1])],
+    ids=["last_days", "last", "last, with forecasts ahead"],
+)
+def test_a_late_run_reads_the_window_of_the_day_that_it_was_due(window, newest, days_ago):
+    now = datetime.now(UTC)
+    folders = {ago: f"date={now.date() - timedelta(days=ago)}" for ago in range(newest, 6)}
+    for folder in folders.values():
+        write(f"data/{folder}/p.parquet", {"actual": [1.0], "prediction": [2.0]})
+    [found] = locate(load_config(predictions="data", partitions={"date": window}), due=now - timedelta(days=2))
+    assert [file.location.parent.name for file in found.files] == [folders[ago] for ago in days_ago]

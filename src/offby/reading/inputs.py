@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -42,14 +43,17 @@ class Input:
         }
 
 
-def locate(config: Config, frames: Mapping[str, Any] | None = None) -> list[Input]:
-    """List the inputs without opening them. `frames` replace the settings `predictions` and `actuals`."""
+def locate(config: Config, frames: Mapping[str, Any] | None = None, due: datetime | None = None) -> list[Input]:
+    """List the inputs without opening them. `frames` replace the settings `predictions` and `actuals`.
+
+    `due` is the time that a window of partitions counts back from, if not now.
+    """
     frames = frames or {}
 
     def one(role: str, model: str | None, given: Any) -> Input:
         if not (isinstance(given, list) and all(isinstance(path, str) for path in given)):
             return Input(role, model, frame=given)
-        return Input(role, model, [list_files(path, config, filtered=role == "predictions") for path in given])
+        return Input(role, model, [list_files(path, config, filtered=role == "predictions", due=due) for path in given])
 
     predictions = frames.get("predictions", config.predictions or None)
     if predictions is None:

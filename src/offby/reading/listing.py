@@ -5,6 +5,7 @@ import os
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TypeVar
 
 import pyarrow as pa
@@ -65,9 +66,9 @@ class Listing:
         return [file.location for number, file in enumerate(self.files) if self.stamps[number] != now[number]]
 
 
-def list_files(location: str, config: Config, *, filtered: bool = True) -> Listing:
+def list_files(location: str, config: Config, *, filtered: bool = True, due: datetime | None = None) -> Listing:
     root = Location.at(location)
-    window = Window(config.partitions if filtered else {}, config, str(root))
+    window = Window(config.partitions if filtered else {}, config, str(root), due)
     walk = Walk(root, window, Location.at(config.output).path)
     with reading(root):
         kind = root.fs.get_file_info(root.path).type

@@ -60,9 +60,13 @@ def meaning(value: str | None) -> object:
 class Window:
     """The `partitions` setting. It compares what values mean, so `month=03` is 3 and a day includes its hours."""
 
-    def __init__(self, filters: Mapping[str, PartitionFilter], config: Config, label: str) -> None:
+    def __init__(
+        self, filters: Mapping[str, PartitionFilter], config: Config, label: str, due: datetime | None = None
+    ) -> None:
         self.filters, self._pattern, self._label = filters, config.time_format, label
-        self._today = datetime.now(ZoneInfo(config.schedule.timezone if config.schedule else "UTC")).date()
+        zone = ZoneInfo(config.schedule.timezone if config.schedule else "UTC")
+        self._today = datetime.now(zone).date()
+        self._day_due = due.astimezone(zone).date() if due else self._today
         self._scales: dict[str, _Scale] = {}  # each is settled on all of a key's values, before any is filtered out
 
     def keeps(self, candidates: Sequence[Partitions]) -> list[bool]:
@@ -81,6 +85,8 @@ class Window:
         wanted, spelled = self.filters[key], {folder_values[key] or "" for folder_values in candidates.values()}
         scale = self._scale(key, spelled)
         passing = {text for text in spelled if self._admits(key, scale, text)}
+        if wanted.last and isinstance(scale, _Times):
+            passing -= self._arrived_since_due(scale, passing)
         rows = {number: folder_values for number, folder_values in candidates.items() if folder_values[key] in passing}
         if not (wanted.last and rows):
             return set(rows)
@@ -94,12 +100,18 @@ class Window:
         newest = set(sorted(set(positions.values()))[-wanted.last :])
         return {number for number, position in positions.items() if position in newest}
 
+    def _arrived_since_due(self, scale: "_Times", values: set[str]) -> set[str]:
+        """For a run that is late by days. Where some dates lie ahead, they do not tell when a partition arrived."""
+        days = {text: moment.date() for text in values if (moment := scale.position(text))}
+        later = {text for text, day in days.items() if day > self._day_due}
+        return later if all(days[text] <= self._today for text in later) else set()
+
     def _admits(self, key: str, scale: "_Scale", text: str) -> bool:
         wanted = self.filters[key]
         if wanted.last_days:
             if not isinstance(scale, _Times) or (moment := scale.position(text)) is None:
                 raise InputRefused(f"Refused {self._label}: `last_days` needs dates, not {key}={text}.")
-            if not 0 <= (self._today - moment.date()).days < wanted.last_days:
+            if not 0 <= (self._day_due - moment.date()).days < wanted.last_days:
                 return False
         return (
             (wanted.values is None or any(scale.equals(text, value) for value in wanted.values if value))
