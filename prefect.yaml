@@ -24,8 +24,10 @@ deployments:
           prefect.resource.id: offby.evaluation.flights
         parameters:
           predictions:
-            __prefect_kind: jinja
-            template: "{{ event.payload.get('predictions') or '' }}"
+            __prefect_kind: json
+            value:
+              __prefect_kind: jinja
+              template: "{{ (event.payload.get('predictions') or {}) | tojson }}"
           labels:
             __prefect_kind: json
             value:

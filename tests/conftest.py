@@ -7,12 +7,13 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_"))]:
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "MLFLOW_"))]:
     del os.environ[name]
 _home = tempfile.TemporaryDirectory(prefix="offby-tests-")
 os.environ |= {
     "PREFECT_HOME": _home.name,
     "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
 }

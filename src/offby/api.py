@@ -1,5 +1,6 @@
 """offby from Python."""
 
+import logging
 import os
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from offby import pipeline
+from offby import pipeline, tracking
 from offby.arrays import USAGE, with_arrays
 from offby.config.loading import ConfigSource, load_config
 from offby.errors import ConfigError
@@ -64,8 +65,15 @@ class Result:
         """Write the run folder OUTPUT/NAME/RUN_ID, unless it is there already, and return its path."""
         output = os.fspath(output or self._output or "results")
         if self.record["path"] != str(Location.at(output) / self.record["name"] / self.record["run_id"]):
-            self._run = pipeline.save(self._run, output, self.record["config"]["report"])
+            self._run = pipeline.deliver(self._run, output, self.record["config"]["report"])
+            vars(self).pop("checks", None)
+            if tracking.is_unlogged(self._run):
+                logging.getLogger("offby").warning("%s", self.checks.message.iloc[-1])
         return self.record["path"]
+
+    def log_to_mlflow(self, run_id: str | None = None) -> str:
+        """Log the scores, the verdict and the pages to that MLflow run, or the active one, and return its id."""
+        return tracking.log_to(self._run, run_id)
 
     def __repr__(self) -> str:
         return terminal.plain_summary(self._run)

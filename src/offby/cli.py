@@ -126,12 +126,11 @@ def validate(
     from offby import pipeline
     from offby.reading.inputs import locate
     from offby.report import terminal
-    from offby.results.run import as_json as dumps
 
     with console.progress_bar() as progress:
         outcome = pipeline.validate(settings, locate(settings), progress)
     if as_json:
-        print(dumps(outcome), end="")
+        console.show_json(outcome)
     else:
         console.show(*terminal.validation(outcome))
 
@@ -154,27 +153,39 @@ def init(
 def serve(
     config: Annotated[list[Path], option("--config", "-c", metavar="FILE", help="A config to serve; repeatable.")],
     port: Annotated[int, Option(min=1, max=65535, help="Of the local server, where none is configured.")] = 4200,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Runs at once; others queue (default: 1).")] = None,
 ) -> None:
     """Serve the flow on its schedule and its after-training trigger."""
     from offby.orchestration import serving
 
-    serving.serve(config, port, console.say)
+    serving.serve(config, port, limit, console.say)
 
 
 @app.command()
 def trigger(
     predictions: Annotated[str, Argument(metavar="PREDICTIONS", help="A file, folder, pattern or URL.")],
     name: Annotated[str, option("--name", metavar="NAME", help="The served config's name.")],
+    model: Annotated[str | None, option("--as", metavar="MODEL", help="Replace only this model's predictions.")] = None,
     label: Labels = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and exit with the evaluation's code.")] = False,
     timeout: Annotated[float | None, option("--timeout", metavar="SECONDS", help="The longest to wait.")] = None,
     force: Force = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON and nothing else: with --wait, run.json.")] = False,
 ) -> None:
     """Start the served evaluation: a training job's last line."""
     from offby.orchestration import triggering
 
-    run = triggering.trigger(predictions, name=name, labels=_pairs(label), wait=wait, timeout=timeout, force=force)
-    console.say(f"Flow run {run.flow_run_id}: {run.state}. {run.message}")
+    given = predictions if model is None else {model: predictions}
+    try:
+        run = triggering.trigger(given, name=name, labels=_pairs(label), wait=wait, timeout=timeout, force=force)
+    except GateFailed as failure:
+        if as_json and failure.result:
+            console.show_json(failure.result.record)
+        raise
+    if as_json:
+        console.show_json(run.result.record if run.result else {"flow_run_id": run.flow_run_id, "state": run.state})
+    else:
+        console.say(f"Flow run {run.flow_run_id}: {run.state}. {run.message}")
 
 
 @app.command()
@@ -257,12 +268,12 @@ def report(folder: Stored = None, config: ConfigFile = None) -> None:
     """Rebuild a stored run's report.html and summary.md."""
     from offby.report import pages
     from offby.results.history import latest
-    from offby.results.run import read_run, replace_page
+    from offby.results.run import read_run, replace_file
     from offby.storage import Location
 
     stored = latest(Location.at(_stored(folder, config)))
     for name, text in pages.pages(read_run(stored), with_report=True).items():
-        replace_page(stored / name, text)
+        replace_file(stored / name, text.encode())
         console.say(f"Wrote {stored / name}")
 
 
@@ -320,7 +331,7 @@ def _directly(settings: "Config", progress: "Progress | None") -> "Run":
 
     inputs = locate(settings)
     run = pipeline.evaluate(settings, inputs, progress)
-    return pipeline.save(run, settings.output, settings.report)
+    return pipeline.deliver(run, settings.output, settings.report)
 
 
 def _as_flow(settings: "Config", force: bool, progress: "Progress | None") -> "FlowOutcome":

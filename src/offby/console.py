@@ -16,14 +16,22 @@ if TYPE_CHECKING:
 
 def show_run(run: "Run", remark: str, as_json: bool) -> None:
     from offby.report import pages, terminal
-    from offby.results.run import as_json as dumps
+    from offby.report.digest import Digest
 
     if as_json:
-        print(dumps(run.record), end="")
+        show_json(run.record)
+        for warning in Digest(run).faults:
+            print(printable(warning), file=sys.stderr)
         return
     show(*terminal.summary(run), "")
     page = f"Report:  {run.record['path']}/{pages.REPORT}" if run.record["config"]["report"] else ""
     say(*filter(None, [remark, f"Results: {run.record['path']}", page]))
+
+
+def show_json(content: dict[str, Any]) -> None:
+    from offby.results.run import as_json
+
+    print(as_json(content), end="")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offby import warming
+from offby import tracking, warming
 from offby.analyses import ANALYSES
 from offby.config.settings import Config
 from offby.decision import stored as decision
@@ -33,6 +33,7 @@ from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
 from offby.results.period_sums import read_period_sums
+from offby.results.replays import judged_against
 from offby.results.run import PERIOD_SUMS, Run, write_run
 from offby.storage import Location
 from offby.validation.checks import Check, input_checks
@@ -88,8 +89,13 @@ def decide(scored: Scored, history: History) -> Run:
                 "periods": periods_table(monitor.history),
             }
         without_sums = sum(not found.get("history") for found in history.records()) if tonight else 0
-        contents["checks"] = [*contents.get("checks", ()), *history_checks(evidence, monitor, without_sums)]
+        contents["checks"] = [
+            *contents.get("checks", ()),
+            *history_checks(evidence, monitor, without_sums),
+            *record.replay_checks(scored.provenance),
+        ]
         made = decision.decide(evidence, scored.answers, partial(history.last_passed, opened), monitor, history.skipped)
+        opened["judged_against"] = judged_against(history, opened, evidence.settings.gates)
         return record.assemble(opened, contents | {"gates": made.gates}, made, history, tonight)
 
     return history.with_sums(decided) if tonight else decided([])
@@ -102,6 +108,11 @@ def save(run: Run, output: str, with_report: bool) -> Run:
     run = replace(run, record=run.record | {"path": str(folder)})
     write_run(run, folder, pages(run, with_report))
     return run
+
+
+def deliver(run: Run, output: str, with_report: bool) -> Run:
+    """Store the run, and only then log it, if the settings ask for that."""
+    return tracking.log_stored(save(run, output, with_report), output)
 
 
 def validate(config: Config, inputs: list[Input], progress: Progress | None = None) -> dict[str, Any]:

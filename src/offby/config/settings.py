@@ -311,6 +311,10 @@ class Schedule(Section):
         return zone
 
 
+class Mlflow(Section):
+    experiment: str | None = Field(None, min_length=1)
+
+
 class Config(Section):
     name: str | None = None
     predictions: dict[str, Several[PathOrUrl]] | Several[PathOrUrl] | None = None
@@ -340,6 +344,7 @@ class Config(Section):
     period: Literal["hour", "day", "week", "month"] = "day"
     reference: Reference | None = None
     schedule: Annotated[Schedule, BeforeValidator(_named_by("cron"))] | None = None
+    mlflow: Annotated[Mlflow, BeforeValidator(_named_by("experiment"))] | None = None
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)
     dask: PathOrUrl | None = None

@@ -2,19 +2,23 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from prefect import flow
 from prefect.states import Completed, Failed, State
 from prefect.utilities.annotations import quote
 
+from offby import tracking
 from offby.api import Result
-from offby.config.loading import load_config
 from offby.config.settings import Config
 from offby.engine.runner import Progress
-from offby.errors import ConfigError, GateFailed, OffbyError
+from offby.errors import GateFailed, OffbyError
 from offby.orchestration import stages
-from offby.orchestration.names import FLOW_NAME, state_name
+from offby.orchestration.liveness import beating
+from offby.orchestration.names import FLOW_NAME, UNCHANGED, state_name
+from offby.orchestration.parameters import config_of
+from offby.orchestration.schedules import due_time
 from offby.orchestration.servers import configured_or_embedded
 from offby.report.digest import Digest
 from offby.results import record
@@ -39,24 +43,21 @@ for _logger in ("prefect.flow_runs", "prefect.task_runs"):
 @flow(name=FLOW_NAME, persist_result=False)
 def evaluation_flow(
     config: str | None = None,
-    predictions: str | None = None,
-    labels: dict[str, Any] | None = None,
+    predictions: Any = None,
+    labels: Any = None,
     partitions: dict[str, Any] | None = None,
     name: str | None = None,
     force: bool = False,
 ) -> Any:
     """Evaluate predictions by a config file, and store the results.
 
-    The other parameters override the config. Called as a subflow it returns an `offby.Result`, or raises
-    `offby.GateFailed`, `offby.InputRefused` or `offby.ConfigError`.
+    The other parameters override the config. `predictions` is a path, or `{model: path}` to replace those models
+    alone. Called as a subflow it returns an `offby.Result`, or raises `offby.GateFailed`, `offby.InputRefused` or
+    `offby.ConfigError`.
     """
-
-    def settings() -> Config:
-        if predictions == "":
-            raise ConfigError('The run names no predictions. An event needs them in its payload, as "predictions".')
-        return load_config(config, predictions=predictions, labels=labels, partitions=partitions, name=name)
-
-    return _to_final_state(settings, force, None)
+    # Prefect would start no run for an event whose payload has the wrong types, so `config_of` checks those.
+    with beating():
+        return _to_final_state(partial(config_of, config, predictions, labels, partitions, name), force, None)
 
 
 class FlowOutcome(NamedTuple):
@@ -80,24 +81,21 @@ def run_here(config: Config, force: bool, progress: Progress | None) -> FlowOutc
     if isinstance(outcome, BaseException) and not isinstance(outcome, GateFailed):
         raise outcome
     result = outcome.result if isinstance(outcome, GateFailed) else outcome
-    reused = f" {_UNCHANGED}" if _UNCHANGED in (state.message or "") else ""
+    reused = f" {UNCHANGED}" if UNCHANGED in (state.message or "") else ""
     return FlowOutcome(
         result._run, f"Prefect flow run {state.state_details.flow_run_id} on {server}: {state.name}.{reused}"
     )
-
-
-_UNCHANGED = "Input, settings and version are unchanged, so this is the earlier result; --force evaluates again."
 
 
 def _to_final_state(settings: Callable[[], Config], force: bool, progress: Progress | None) -> State:
     try:
         config = settings()
         run, reused = _evaluate(config, force, progress)
-        stages.publish(_as_it_is(run))
+        stages.publish(_as_it_is(run), reused)
     except OffbyError as error:
         return _failed(error)
     result, digest = Result(run, config.output), Digest(run)
-    where = f"{_UNCHANGED} " * reused + f"Results: {run.record['path']}"
+    where = " ".join([*digest.faults, *[UNCHANGED] * reused, f"Results: {run.record['path']}"])
     if result.passed:
         return Completed(message=printable(f"{digest.verdict['sentences'][0]} {where}"), data=result)
     failures = " ".join([row["message"] for row in digest.gates if row["passed"] is False][:3])
@@ -117,11 +115,14 @@ class Evaluated(NamedTuple):
 
 
 def _evaluate(config: Config, force: bool, progress: Progress | None) -> Evaluated:
-    if not force and (earlier := stages.find_earlier_result(_as_it_is(config))):
-        return Evaluated(earlier, reused=True)
-    scored = stages.score(_as_it_is(config), _as_it_is(progress))
-    run = stages.decide(_as_it_is(scored))
-    return Evaluated(stages.save(_as_it_is(run), _as_it_is(config)), reused=False)
+    settings, due = _as_it_is(config), due_time()
+    found = stages.Found() if force else stages.find_earlier_result(settings, due)
+    if not (run := found.standing):
+        scored = stages.score(settings, due, _as_it_is(progress))
+        run = stages.save(_as_it_is(stages.decide(_as_it_is(scored), found.outdated)), settings)
+    if config.mlflow and (not found.standing or tracking.is_unlogged(run)):
+        run = stages.log_to_mlflow(_as_it_is(run), settings)
+    return Evaluated(run, reused=bool(found.standing))
 
 
 def _as_it_is(argument: T) -> T:

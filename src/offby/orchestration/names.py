@@ -4,6 +4,10 @@ from offby.errors import ConfigError, GateFailed, InputRefused, OffbyError
 
 FLOW_NAME = "offby"
 EVENT = "offby.predictions.ready"
+UNCHANGED = (
+    "This is a replay: the input, the settings and what the gates compare with are unchanged, so the earlier result "
+    "stands. --force evaluates again."
+)
 FAILED_STATES: dict[str, type[OffbyError]] = {
     "GateFailed": GateFailed,
     "InputRefused": InputRefused,

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -17,6 +17,7 @@ from offby.errors import ConfigError, OffbyError
 from offby.storage import redact
 
 _STARTUP_SECONDS = 180  # the first start migrates a new database
+_ENDING_SECONDS = 10
 
 
 def configured_url() -> str | None:
@@ -30,14 +31,33 @@ def local_url() -> str | None:
 
 @contextmanager
 def talking_to(url: str) -> Iterator[None]:
-    """Send Prefect's calls there, and fail at once and in plain words if nothing answers."""
+    """Send Prefect's calls there, and fail at once and in plain words if they would."""
+    with temporary_settings({PREFECT_API_URL: url}):
+        check_answers(url)
+        yield
+
+
+def check_answers(url: str) -> None:
+    """The health check needs no credential, so it does not show that the server will do any work."""
     from prefect.client.orchestration import get_client
 
-    with temporary_settings({PREFECT_API_URL: url}):
-        with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                raise OffbyError(redact(f"The Prefect server at {url} does not answer: {error}"))
-        yield
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise _unusable(url, error)
+        try:
+            client.read_flows(limit=1)
+        except (httpx.HTTPError, ValueError) as refusal:
+            raise _unusable(url, refusal) from None
+
+
+def _unusable(url: str, error: Exception) -> OffbyError:
+    if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+        api = get_current_settings().api
+        fault = "refuses the credential" if api.auth_string or api.key else "needs a credential"
+        advice = "Set PREFECT_API_AUTH_STRING to its USER:PASSWORD or, for Prefect Cloud, PREFECT_API_KEY."
+        return ConfigError(f"The Prefect server at {redact(url)} {fault}. {advice}")
+    cause = next(iter(str(error).splitlines()), type(error).__name__)
+    return OffbyError(redact(f"The Prefect server at {url} does not answer: {cause}"))
 
 
 @contextmanager
@@ -67,32 +87,17 @@ def configured_or_local(port: int) -> Iterator[str]:
         with talking_to(url):
             yield url
         return
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            raise ConfigError(
-                f"Port {port} is taken. Set PREFECT_API_URL to use that server, or choose another --port."
-            ) from None
+    _await_free(port)
     url, log = f"http://127.0.0.1:{port}/api", _home() / "offby-server.log"
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--analytics-off",
-    ]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--analytics-off"]
+    command = [sys.executable, "-m", "offby.orchestration.local_server", "server", "start", *options]
     with log.open("w") as output:
         with _starting():
             environment = os.environ | {"PREFECT_API_URL": url}
             # In a session of its own, so that Ctrl-C leaves it up until the schedules are paused.
-            server = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
+            server = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True
+            )
             try:
                 _await_health(url, server, log)
             except BaseException:
@@ -105,7 +110,22 @@ def configured_or_local(port: int) -> Iterator[str]:
         finally:
             _address_file().unlink(missing_ok=True)
             server.terminate()
-            server.wait()
+            server.communicate()
+
+
+def _await_free(port: int) -> None:
+    """The server of an `offby serve` that was killed takes a moment to end."""
+    deadline = time.monotonic() + _ENDING_SECONDS * _address_file().exists()
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("127.0.0.1", port))
+            return
+        if time.monotonic() > deadline:
+            raise ConfigError(
+                f"Port {port} is taken. Set PREFECT_API_URL to use that server, or choose another --port."
+            )
+        time.sleep(0.2)
 
 
 def _home() -> Path:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import prefect
+from prefect.client.orchestration import get_client
 from prefect.events import DeploymentEventTrigger
 from prefect.schedules import Cron
+from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
 from offby.config.loading import load_config
@@ -14,24 +16,29 @@ from offby.config.settings import Config
 from offby.errors import ConfigError
 from offby.orchestration.flow import evaluation_flow
 from offby.orchestration.names import EVENT, resource_id
-from offby.orchestration.servers import configured_or_local
+from offby.orchestration.schedules import catch_up
+from offby.orchestration.servers import check_answers, configured_or_local, local_url
+from offby.orchestration.watching import watching
 from offby.results.record import run_name
 from offby.storage import redact
 from offby.version import __version__
-from offby.words import listing
+from offby.words import count, listing
 
 # Only these two come from the event. A missing key must still start a run, which then fails where people look.
 _FROM_EVENT = {
-    "predictions": {"__prefect_kind": "jinja", "template": "{{ event.payload.get('predictions') or '' }}"},
-    "labels": {
+    name: {
         "__prefect_kind": "json",
-        "value": {"__prefect_kind": "jinja", "template": "{{ (event.payload.get('labels') or {}) | tojson }}"},
-    },
+        "value": {"__prefect_kind": "jinja", "template": f"{{{{ (event.payload.get('{name}') or {{}}) | tojson }}}}"},
+    }
+    for name in ("predictions", "labels")
 }
+# A run uses every core. One at a time also means that each is judged against all that were triggered before it.
+_RUNS_AT_ONCE = 1
+_LOCAL_POLL_SECONDS = 2  # elsewhere Prefect's ten stay, since a few failed polls in a row end the serving
 
 
-def serve(paths: Sequence[Path], port: int, say: Callable[[str], None]) -> None:
-    """Run each config as a deployment, until the process is stopped."""
+def serve(paths: Sequence[Path], port: int, limit: int | None, say: Callable[[str], None]) -> None:
+    """Run each config as a deployment, until the process is stopped. At most `limit` runs go at once."""
     configs = [(path.resolve(), load_config(path)) for path in paths]
     names = [run_name(config, path.stem) for path, config in configs]
     if repeated := {name for name in names if names.count(name) > 1}:
@@ -41,11 +48,30 @@ def serve(paths: Sequence[Path], port: int, say: Callable[[str], None]) -> None:
         say(f"Prefect: {redact(url).removesuffix('/api')} (for other tools, PREFECT_API_URL={redact(url)})")
         deployments = []
         for name, (path, config), schedule in zip(names, configs, schedules, strict=True):
-            deployments.append(_deployment(name, path, schedule))
+            deployments.append(deployment := _deployment(name, path, schedule))
             when = f'at "{config.schedule.cron}" ({config.schedule.timezone}) and ' if config.schedule else ""
             say(f"Serving {name}: {when}on `offby trigger PREDICTIONS --name {name}`")
+            with get_client(sync_client=True) as client:
+                if missed := catch_up(client, name, config, deployment.parameters):
+                    say(f"Catching up on {count(len(missed), 'run')}, due from {missed[0]:%Y-%m-%d %H:%M} UTC.")
         say("Stop with Ctrl-C.")
-        prefect.serve(*deployments, print_starting_message=False)
+        _run(deployments, url, limit)
+
+
+def _run(deployments: list[Any], url: str, limit: int | None) -> None:
+    runner = get_current_settings().runner
+    chosen = runner.model_dump(exclude_unset=True)  # by the user, in Prefect's own settings
+    try:
+        with watching():
+            prefect.serve(
+                *deployments,
+                print_starting_message=False,
+                limit=limit or chosen.get("process_limit", _RUNS_AT_ONCE),
+                query_seconds=chosen.get("poll_frequency", _LOCAL_POLL_SECONDS if url == local_url() else None),
+            )
+    except Exception:
+        check_answers(url)  # if the server is the cause, one line says so
+        raise
 
 
 def _schedules(path: Path, config: Config) -> list[Any]:

@@ -1,21 +1,26 @@
 """The pipeline's stages as Prefect tasks. What they take and give stays in the process: it is not hashed or stored."""
 
 import re
-from typing import Any
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from prefect import task
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.states import State
 
-from offby import pipeline
+from offby import pipeline, tracking
 from offby.config.settings import Config
 from offby.engine.runner import Progress
 from offby.errors import PassingFault
+from offby.orchestration.answers import Answer, post
+from offby.orchestration.names import UNCHANGED
 from offby.reading.inputs import locate
 from offby.report.digest import Digest
 from offby.report.pages import markdown
 from offby.results import record
+from offby.results.replays import earlier_run
 from offby.results.run import Run, read_run
 
 RETRY_SECONDS = [2.0, 15.0, 60.0]
@@ -36,28 +41,35 @@ _STAGE: dict[str, Any] = {
 }
 
 
+class Found(NamedTuple):
+    standing: Run | None = None
+    outdated: str | None = None  # the id of a run of the same files, whose gates would judge against other runs today
+
+
 @task(name="find an earlier result", **_STAGE)
-def find_earlier_result(config: Config) -> Run | None:
+def find_earlier_result(config: Config, due: datetime | None) -> Found:
     """The stored run of the same files, settings, code and version."""
-    inputs = locate(config)
-    history, key = pipeline.history_of(config, inputs), record.run_key(config, inputs)
-    earlier = history.same_as(key) if key else None
-    if earlier and history.folder:
-        with history.skipping(earlier["run_id"]):
-            return read_run(history.folder / earlier["run_id"])
-    return None
+    inputs = locate(config, due=due)
+    history = pipeline.history_of(config, inputs)
+    if not (earlier := earlier_run(history, record.run_key(config, inputs))) or not history.folder:
+        return Found()
+    run_id = earlier.record["run_id"]
+    with history.skipping(run_id):
+        return Found(standing=read_run(history.folder / run_id)) if earlier.stands else Found(outdated=run_id)
+    return Found()
 
 
 @task(name="validate and score", **_STAGE)
-def score(config: Config, progress: Progress | None) -> pipeline.Scored:
+def score(config: Config, due: datetime | None, progress: Progress | None) -> pipeline.Scored:
     """It lists the inputs itself, so that a retry sees a file that changed while it was being read."""
-    inputs = locate(config)
+    inputs = locate(config, due=due)
     return pipeline.score(config, inputs, pipeline.history_of(config, inputs), progress)
 
 
 @task(name="decide", **_STAGE)
-def decide(scored: pipeline.Scored) -> Run:
-    return pipeline.decide(scored, pipeline.history_of(scored.provenance.config, scored.provenance.inputs))
+def decide(scored: pipeline.Scored, replay_of: str | None) -> Run:
+    given = replace(scored.provenance, replay_of=replay_of)
+    return pipeline.decide(replace(scored, provenance=given), pipeline.history_of(given.config, given.inputs))
 
 
 @task(name="write results", **_STAGE)
@@ -65,9 +77,15 @@ def save(run: Run, config: Config) -> Run:
     return pipeline.save(run, config.output, config.report)
 
 
+@task(name="log to MLflow", **_STAGE)
+def log_to_mlflow(run: Run, config: Config) -> Run:
+    return tracking.log_stored(run, config.output)
+
+
 @task(name="publish", **_STAGE)
-def publish(run: Run) -> None:
+def publish(run: Run, reused: bool) -> None:
     digest, key = Digest(run), re.sub(r"[^a-z0-9]+", "-", run.record["name"].lower()).strip("-") or "offby"
+    post(Answer(run.record, [*digest.warnings, *[UNCHANGED] * reused]))
     create_markdown_artifact(markdown(run), f"{key}-verdict", "Which model to ship, and how sure that is")
     create_table_artifact(run.record["scores"][:_ARTIFACT_SCORES], f"{key}-scoreboard", "Metrics over all rows")
     if digest.gates:

@@ -20,6 +20,7 @@ EXCLUSIONS = {
     "no_prediction": "without every model's prediction",
     "unmatched_outcome": "outcomes that no model predicted",
 }
+_GRAVE = ("equals_actual", "replay", "mlflow")  # of the checks
 _SPELT_OUT = {
     "under_rate": "share underpredicted",
     "over_rate": "share overpredicted",
@@ -218,7 +219,13 @@ class Digest:
         """What the reader must know about the input, beyond the account of the rows."""
         told = {"no_outcome", "unmatched_outcome"}
         rows = [r for r in self.rows("checks") if (r["severity"] == "warning" or r["check"] == "columns")]
+        rows.sort(key=lambda row: row["check"] not in _GRAVE)
         return [row["message"] for row in rows if row["check"] not in told]
+
+    @property
+    def faults(self) -> list[str]:
+        """The warnings that even a program's log must show."""
+        return [row["message"] for row in self.rows("checks") if row["check"] in _GRAVE]
 
     def findings(self, most: int) -> list[Row]:
         """Those of the model to ship first."""

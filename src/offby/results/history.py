@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
@@ -55,6 +56,11 @@ class History:
         if not (found := [history for history in found if history._ids]):
             raise ConfigError(f"There is no stored run in {location}.")
         return found
+
+    def without(self, run_id: str) -> "History":
+        others = copy(self)
+        others._ids = [other for other in self._ids if other != run_id]
+        return others
 
     @cached_property
     def _names(self) -> list[str]:

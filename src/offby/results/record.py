@@ -25,7 +25,7 @@ from offby.results.run import FORMAT_VERSION, Run, new_run_id
 from offby.results.tables import SCHEMAS, conformed, over_all_rows
 from offby.stats.dependence import Method
 from offby.storage import redact
-from offby.tables import Content
+from offby.tables import Content, Row
 from offby.validation.checks import Check, Severity
 from offby.validation.validator import ValidationReport
 from offby.version import __version__
@@ -42,6 +42,7 @@ class Provenance:
     inputs: list[Input]
     rows: dict[str, Any]
     design: Design
+    replay_of: str | None = None  # an earlier run of the same files and settings, whose outcome no longer stands
 
 
 def settings(config: Config) -> dict[str, Any]:
@@ -110,9 +111,15 @@ def opening(given: Provenance, evidence: Evidence) -> dict[str, Any]:
         "metrics": {metric.name: _about(metric, evidence.settings) for metric in evidence.metrics},
         "inputs": [given_input.describe() for given_input in given.inputs],
         "key": run_key(given.config, given.inputs),
+        "replay_of": given.replay_of,
         "bin_edges": {column: list(edges) for column, edges in given.design.bin_edges.items()},
         "config": resolved(evidence.settings),
     }
+
+
+def replay_checks(given: Provenance) -> list[Row]:
+    message = f"This is a replay of run {given.replay_of}, with the gates judged against today's history."
+    return [Check("replay", Severity.WARNING, message).as_row()] if given.replay_of else []
 
 
 def assemble(

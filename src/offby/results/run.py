@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -95,13 +95,7 @@ def _write_files(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
         (folder / name).write(text.encode())
 
     def write(name: str) -> None:
-        text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
-        options = {
-            "use_dictionary": [*text, "n", "slice_values.list.element"],
-            "write_statistics": False,
-            "store_schema": False,
-        }
-        pq.write_table(run.tables[name], (folder / f"{name}.parquet").path, filesystem=folder.fs, **options)
+        _write_table(run, name, (folder / f"{name}.parquet").path, filesystem=folder.fs)
 
     if run.period_sums is not None:
         write_period_sums(run.period_sums, folder / PERIOD_SUMS)
@@ -110,6 +104,14 @@ def _write_files(run: Run, folder: Location, pages: Mapping[str, str]) -> None:
         for names in ([name for name in run.tables if name not in held_back], held_back):
             list(pool.map(write, names))
     (folder / RECORD).write(as_json(run.record).encode())
+
+
+def _write_table(run: Run, name: str, where: Any, **options: Any) -> None:
+    text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
+    repetitive = [*text, "n", "slice_values.list.element"]
+    pq.write_table(
+        run.tables[name], where, use_dictionary=repetitive, write_statistics=False, store_schema=False, **options
+    )
 
 
 def read_record(folder: Location) -> dict[str, Any] | None:
@@ -148,11 +150,37 @@ def read_run(folder: Location) -> Run:
     return Run(record, {name: read_table(folder, record, name) for name in SCHEMAS})
 
 
-def replace_page(page: Location, text: str) -> None:
-    """Write a page of a stored run again, so that a failure leaves the old one."""
-    with writing(page):
-        if page.local:
-            (draft := page.parent / f".{page.name}.new").write(text.encode())
-            os.replace(draft.path, page.path)
+class _StoredTables(Mapping[str, pa.Table]):
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self._record, self._read = record, dict[str, pa.Table]()
+
+    def __getitem__(self, name: str) -> pa.Table:
+        if name not in self._read:
+            self._read[name] = read_table(Location.at(self._record["path"]), self._record, name)
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(SCHEMAS)
+
+    def __len__(self) -> int:
+        return len(SCHEMAS)
+
+
+def run_of(record: dict[str, Any]) -> Run:
+    """A stored run whose record is at hand. Only its tables need its folder, when they are asked for."""
+    return Run(record, _StoredTables(record))
+
+
+def replace_file(file: Location, content: bytes) -> None:
+    """Write a file of a stored run again, so that a failure leaves the old one."""
+    with writing(file):
+        if file.local:
+            (draft := file.parent / f".{file.name}.new").write(content)
+            os.replace(draft.path, file.path)
         else:
-            page.write(text.encode())
+            file.write(content)
+
+
+def replace_table(run: Run, folder: Location, name: str) -> None:
+    _write_table(run, name, stream := pa.BufferOutputStream())
+    replace_file(folder / f"{name}.parquet", stream.getvalue().to_pybytes())

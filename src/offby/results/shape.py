@@ -98,6 +98,11 @@ _History = TypedDict(
 )
 
 
+class _Grounds(TypedDict):
+    previous: dict[str, str | None]
+    periods: str | None
+
+
 class _Record(TypedDict):
     run_id: str
     name: str
@@ -113,6 +118,7 @@ class _Record(TypedDict):
     bin_edges: dict[str, list[float]]
     config: _Config
     tables: NotRequired[list[str]]
+    judged_against: NotRequired[_Grounds]
     history: NotRequired[_History | None]
 
 
