@@ -143,7 +143,9 @@ def test_string_views_periods_and_intervals_work_in_every_source(source):
     table = pa.Table.from_pandas(frame)
     for name in ("shop", "id"):
         table = table.set_column(table.column_names.index(name), name, table[name].cast(pa.string_view()))
-    given = {"frame": frame, "arrow": table, "parquet": write("p.parquet", table)}[source]
+    if source == "parquet":
+        pytest.importorskip("pyarrow", "22", reason="earlier versions crash on writing a string view")
+    given = write("p.parquet", table) if source == "parquet" else {"frame": frame, "arrow": table}[source]
     for actuals in (None, given):
         result = offby.evaluate(
             given, actuals=actuals, id="id", slices=["shop", {"column": "month", "by": "year"}, "size"]
