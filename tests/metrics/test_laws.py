@@ -79,6 +79,7 @@ def test_order_files_batches_and_threads_change_nothing(weight, small_batches):
 def test_integer_weights_give_the_value_of_repeated_rows(seed, count):
     frame = rows(count, seed)
     repeated = scores(frame.loc[frame.index.repeat(frame.weight)])
+    repeated = repeated.query("not metric.str.startswith('per_series')")  # repeats make no series count more
     assert_equal(scores(frame, weight="weight").loc[repeated.index], repeated)
 
 
@@ -154,6 +155,7 @@ def test_values_match_independent_formulas(weight):
 
     short = np.minimum(p, 70) - y
     by_store = frame.assign(w=w, squared=w * e**2).groupby("store")[["w", "squared"]].sum()
+    of_stores = w[w > 0].groupby(frame.store).mean()
     expected = {name: metric(y, p, sample_weight=w) for name, metric in SCIKIT_LEARN.items()} | {
         "outcome_rate": 1,
         "bias": mean(e),
@@ -175,10 +177,12 @@ def test_values_match_independent_formulas(weight):
         "interval_score(0.8)": mean(high - low + 10 * ((low - y).clip(0) + (y - high).clip(0))),
         "crossed_rate": mean((low > p) | (p > high)),
         "skill(rmse)": 1 - np.sqrt(mean(e**2) / mean((frame.a - y) ** 2)),
-        "per_series(rmse)": np.sqrt(by_store.squared / by_store.w).mean(),
+        "per_series(rmse)": np.average(np.sqrt(by_store.squared / by_store.w), weights=of_stores),
         "p90_ae": quantile(abs(e), 0.9),
         "skill(median_ae)": 1 - quantile(abs(e), 0.5) / quantile(abs(frame.a - y), 0.5),
-        "per_series(median_ae)": np.mean([quantile(sizes, 0.5) for _, sizes in abs(e).groupby(frame.store)]),
+        "per_series(median_ae)": np.average(
+            [quantile(sizes, 0.5) for _, sizes in abs(e).groupby(frame.store)], weights=of_stores
+        ),
         "cost": mean(np.maximum(short, -3 * short)),
     }
     found = scores(frame, weight=weight).xs(("q", "(all)")).value

@@ -174,7 +174,8 @@ class History:
 
 def meaning_in(record: Record, metric: str) -> list[Any]:
     """What the metric's values in a run depend on. Own code that a run has no digest of is like no other."""
-    return [settings_behind(record["config"], metric), record["metrics"].get(metric, {}).get("code")]
+    about = record["metrics"].get(metric, {})
+    return [settings_behind(record["config"], metric), about.get("code"), about.get("series")]
 
 
 def latest(location: Location) -> Location:

@@ -145,6 +145,7 @@ def assemble(
 def _about(metric: Metric, chosen: ResolvedSettings) -> dict[str, Any]:
     digest = code_behind(chosen, metric)
     about = {"best": metric.best.value, "nominal": metric.nominal, "unit": metric.unit.value}
+    about |= {"series": "weighted"} if metric.per_series and chosen.config.columns.weight else {}
     return about | ({"code": digest} if digest else {})
 
 

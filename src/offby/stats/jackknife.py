@@ -11,12 +11,11 @@ from offby.compiled.cosines import Energies, energies
 from offby.metrics.definition import AlteredSums, Score
 from offby.metrics.expression import ONE, Floats, Node, Truths
 from offby.stats.inference import skewness
-from offby.stats.variance import Combination, Formula, Reference, Rest, SamplingVariance, per_entry
+from offby.stats.variance import FEWEST_DF, Combination, Formula, Reference, Rest, SamplingVariance, per_entry
 from offby.stats.view import OVERALL, SliceView
 
 # Lazarus, Lewis, Stock and Watson (2018) advise 0.4 T^⅔ cosines for T periods.
 _COSINES_FACTOR, _COSINES_POWER = 0.4, 2 / 3
-_FEWEST_DF = 3  # where there are enough blocks: with fewer, a t interval is too wide to be of use
 _SLICES_FOR_ONE_COSINE = 10  # with this many, the slowest cosine alone is steady enough to show a slow drift
 _FEWEST_FOR_SKEW = 10  # blocks: the skewness of fewer is noise
 _CACHED_INFLUENCES = 20_000_000  # floats
@@ -42,10 +41,10 @@ class Jackknife:
             periods = np.minimum(self.units * self._cells.run_length, blocks.count)
             periods = np.minimum(periods, blocks.days or np.inf)  # the hours of one day may well move together
             advised = np.floor(_COSINES_FACTOR * periods**_COSINES_POWER)
-            self._cosines = np.minimum(self._cosines, np.maximum(advised, _FEWEST_DF))
+            self._cosines = np.minimum(self._cosines, np.maximum(advised, FEWEST_DF))
         # A few large blocks among many small ones leave as little to go by as a few blocks.
         self.effective = sums.total(ONE) ** 2 / np.bincount(self._cells.slices, self._cells.total(ONE) ** 2, len(sums))
-        self._df = np.minimum(np.maximum(self.units - 1, 0), np.maximum(np.round(self.effective) - 1, _FEWEST_DF))
+        self._df = np.minimum(np.maximum(self.units - 1, 0), np.maximum(np.round(self.effective) - 1, FEWEST_DF))
         self._influence = lru_cache(max(2, _CACHED_INFLUENCES // (len(self._cells.slices) + 1)))(self._leave_out)
 
     @cached_property

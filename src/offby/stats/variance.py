@@ -20,6 +20,8 @@ Combination = Sequence[tuple[Any, Score]]  # one or two scores, each times a num
 Formula = Callable[[Store], Floats]
 Reference = Callable[[Store, Any], Floats]  # also given the slice of each of the store's entries
 
+FEWEST_DF = 3  # where there are enough blocks: with fewer, a t interval is too wide to be of use
+
 _CANCELLED = 1e-10  # of a variance's largest piece: what is left below this is rounding alone
 _EQUAL_WEIGHTS = 1e-9  # Kish's count is within this share of the rows
 _NO_OTHER_ROWS = 1e-9  # of the total weight
@@ -143,13 +145,14 @@ class Independent:
 
 
 class AcrossSeries:
-    """Each series' own value as one observation."""
+    """Each series' own value as one observation, whose weight is the mean weight of its rows."""
 
     def __init__(self, sums: SliceView, by_series: SliceView) -> None:
         self._slice_count, self._by_series = len(sums), by_series
         parents = (span.start + _parents(part) for span, part in zip(sums.spans, by_series.parts, strict=True))
         self._parents: Ints = np.concatenate(list(parents))
-        self._weighed = by_series.total(ONE) > 0
+        self._weights = np.nan_to_num(by_series.total(ONE) / by_series.total(ONE, COUNTED))
+        self._values = lru_cache(maxsize=None)(self._value_of_each)
 
     def mean(self, score: Score) -> Floats:
         """Over the series that have a value."""
@@ -161,23 +164,27 @@ class AcrossSeries:
 
     def without_value(self, score: Score) -> Floats:
         """How many series have weight but no value."""
-        return self._sum(self._weighed & ~np.isfinite(self._values(score)))
+        return self._sum((self._weights > 0) & ~np.isfinite(self._values(score)))
 
     def of(self, combination: Combination) -> SamplingVariance:
+        """Under unequal weights, each series is left out in turn, since a heavy one pulls the mean towards itself."""
         parents = self._parents
         values: Any = sum(per_entry(factor, parents) * self._values(score) for factor, score in combination)
         known = np.isfinite(values)
-        series, centred = self._sum(known), np.where(known, values - self._mean(values)[parents], 0)
-        skew = skewness(series[OVERALL], *(np.sum(centred[parents == OVERALL] ** power) for power in (1, 2, 3)))
-        variance = self._sum(centred**2) / (series * (series - 1))
-        return SamplingVariance(variance, series - 1, skew / np.sqrt(series))
+        series, weights = self._sum(known), np.where(known, self._weights, 0)
+        shares = weights / self._sum(weights)[parents]
+        influence = np.where(known, (values - self._mean(values)[parents]) * shares / (1 - shares), 0)
+        skew = skewness(series[OVERALL], *(np.sum(influence[parents == OVERALL] ** power) for power in (1, 2, 3)))
+        variance = self._sum(influence**2) * (series - 1) / series
+        df = np.minimum(series - 1, np.maximum(np.round(1 / self._sum(shares**2)) - 1, FEWEST_DF))
+        return SamplingVariance(variance, df, skew / np.sqrt(series))
 
-    def _values(self, score: Score) -> Floats:
-        return np.where(self._weighed, score.value(self._by_series), np.nan)
+    def _value_of_each(self, score: Score) -> Floats:
+        return np.where(self._weights > 0, score.value(self._by_series), np.nan)
 
     def _mean(self, values: Floats) -> Floats:
         known = np.isfinite(values)
-        return self._sum(np.where(known, values, 0)) / self._sum(known)
+        return self._sum(np.where(known, self._weights * values, 0)) / self._sum(known * self._weights)
 
     def _sum(self, values: Any) -> Floats:
         return np.bincount(self._parents, values, self._slice_count).astype(np.float64)
