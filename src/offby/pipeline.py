@@ -142,7 +142,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
             dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
             settings = ResolvedSettings.of(dataset.config, dataset.sides)
             requirements = requirements_of(settings)
-            source = dataset.source(needs_of(settings, requirements))
+            source = dataset.source(needs_of(settings, requirements), settings.fallbacks)
         runner: Runner = Threads(threads, progress)
         if config.dask:
             if dataset.staged and config.dask != "local":

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import date, datetime
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -337,6 +338,7 @@ class Config(Section):
     baseline: str | None = None
     intervals: Intervals = Field(default_factory=Intervals)
     missing_predictions: Literal["refuse", "drop"] = "refuse"
+    fallback: dict[str, str] = {}
     rules: Several[Rule] = Field([], max_length=1000)
     own_schema: Code = Field(None, alias="schema")
     large_errors: LargeErrors = Field(default_factory=LargeErrors)
@@ -358,6 +360,15 @@ class Config(Section):
             if "does not match" not in str(error):
                 raise ValueError("give each of strptime's directives, such as %d, at most once") from None
         return pattern
+
+    @field_validator("fallback")
+    @classmethod
+    def _no_circle(cls, fallback: dict[str, str]) -> dict[str, str]:
+        try:
+            TopologicalSorter({model: [other] for model, other in fallback.items()}).prepare()
+        except CycleError as circle:
+            raise ValueError(f"it goes round in a circle: {' to '.join(circle.args[1][::-1])}") from None
+        return fallback
 
     @field_validator("name")
     @classmethod

@@ -14,7 +14,7 @@ from offby.errors import ConfigError
 from offby.evaluation.costs import costs_of
 from offby.metrics import catalogue, point
 from offby.metrics.cost import Cost, cost_metric
-from offby.metrics.definition import Metric, Score, score
+from offby.metrics.definition import Best, Metric, Score, score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.ratios import form_of
 from offby.metrics.rows import Model
@@ -69,6 +69,8 @@ class ResolvedSettings:
         names = [metric if isinstance(metric, str) else metric.name for metric in asked] or _defaults(config, models)
         listed = [catalogue.find(name, own) for name in names]
         deciding = catalogue.find(config.decide_by or _deciding_by_default(config), own)
+        if config.fallback and not asked and deciding.best is Best.LOWEST and not deciding.per_series:
+            listed.append(catalogue.find(f"skill({deciding.name})", own))  # the value that the overrides add
         gates = tuple(_gate(gate, config, own, models, baseline) for gate in config.gates)
         metrics = {metric.name: metric for metric in [*listed, deciding, *(gate.metric for gate in gates)]}
         if any(metric.per_series for metric in metrics.values()) and not config.columns.series:
@@ -96,6 +98,26 @@ class ResolvedSettings:
     def prediction_columns(self) -> tuple[str, ...]:
         """In the wide rows."""
         return columns_in(term for model in self.models for term in (model.prediction, *dict(model.quantiles).values()))
+
+    @property
+    def fallbacks(self) -> dict[str, str]:
+        """Each column of a model that falls back, with the other model's column for the same statistic."""
+        found: dict[str, str] = {}
+        for names in self.config.fallback.items():
+            model, other = (_named(self.models, name, "fallback") for name in names)
+            shared = dict(other.quantiles)
+            pairs = [(node, shared[level]) for level, node in model.quantiles if level in shared]
+            pairs += (
+                [(model.prediction, other.prediction)]
+                if model.prediction.is_column and other.prediction.is_column
+                else []
+            )
+            if not pairs:
+                raise ConfigError(
+                    f"{model.name} cannot fall back on {other.name}, which predicts nothing that it does."
+                )
+            found |= {own.op: theirs.op for own, theirs in pairs if own != theirs}
+        return found
 
     @property
     def cost(self) -> Metric | None:
@@ -207,7 +229,10 @@ def _models(config: Config, sides: Sides) -> tuple[Model, ...]:
             )
     for name in config.estimates:
         _named(models, name, "estimates")
-    baseline = _named(models, config.baseline, "baseline") if config.baseline else models[0]
+    for name in (name for pair in config.fallback.items() for name in pair):
+        _named(models, name, "fallback")
+    last_resort = next((name for name in config.fallback.values() if name not in config.fallback), models[0].name)
+    baseline = _named(models, config.baseline or last_resort, "baseline")
     return tuple(model if model is baseline else replace(model, baseline=baseline) for model in models)
 
 

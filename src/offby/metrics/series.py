@@ -66,7 +66,7 @@ def per_series(metric: Metric) -> Metric:
     return replace(
         metric,
         name="per_series",
-        summary="Metric m within each series, then their mean. Choose it to let every series count the same, or by its weight.",
+        summary="Metric m within each series, then their mean. Choose it so that no series counts more for its size.",
         formula="mean over series of m",
         per_series=True,
     )

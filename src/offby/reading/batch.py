@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.metrics.expression import Floats, Ints
+from offby.metrics.expression import Floats, Ints, Truths
 from offby.reading.times import TimeFormat, Times, to_times
 from offby.reading.values import OFFSET_TIME, Numbers, decoded, is_text, is_time, to_numbers, to_text
 
@@ -30,10 +30,13 @@ class Layout:
     types: Mapping[str, pa.DataType]  # the type that holds its values from every file
     time_formats: Mapping[str, TimeFormat] = field(default_factory=dict)
     derived: Mapping[str, Derived] = field(default_factory=dict)
+    fallbacks: Mapping[str, str] = field(default_factory=dict)  # for a column of numbers, the one that fills its gaps
 
     def stored(self, columns: Iterable[str]) -> list[str]:
         """The columns to read in order to have these."""
-        return list(dict.fromkeys(n for c in columns for n in (self.derived[c].inputs if c in self.derived else [c])))
+        names = [name for c in columns for name in (self.derived[c].inputs if c in self.derived else [c])]
+        behind = [self.fallbacks[name] for name in names if name in self.fallbacks]
+        return list(dict.fromkeys([*names, *(self.stored(behind) if behind else ())]))
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,12 @@ class Batch:
         return self.read_numbers(name).values
 
     def read_numbers(self, name: str) -> Numbers:
-        return self.once(("numbers", name), lambda: to_numbers(self.column(name)))
+        return self.once(("numbers", name), lambda: self._with_fallback(name))
+
+    def gaps_in_file(self, name: str) -> Truths:
+        """The rows that have no number of their own, whatever they fall back on. An unreadable cell is no gap."""
+        values, unreadable = self._own_numbers(name)
+        return np.isnan(values) if unreadable is None else np.isnan(values) & ~unreadable
 
     def times(self, name: str) -> Times:
         time_format = self.layout.time_formats.get(name, TimeFormat())
@@ -81,6 +89,16 @@ class Batch:
 
     def take(self, rows: Ints) -> "Batch":
         return Batch(self.data.take(rows), self.layout)
+
+    def _own_numbers(self, name: str) -> Numbers:
+        return self.once(("own numbers", name), lambda: to_numbers(self.column(name)))
+
+    def _with_fallback(self, name: str) -> Numbers:
+        own = self._own_numbers(name)
+        if name not in self.layout.fallbacks:
+            return own
+        filled = np.where(self.gaps_in_file(name), self.numbers(self.layout.fallbacks[name]), own.values)
+        return Numbers(filled, own.unreadable)
 
     def _keys(self, name: str) -> pa.Array:
         array, kind = decoded(self.column(name)), self.layout.types[name]

@@ -1,6 +1,6 @@
 """From the opened inputs to one source of wide rows, whatever the layout of the user's files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -77,7 +77,7 @@ class Dataset:
         overlaps = self.matched.poor_overlaps if self.matched else []
         return [sentence(overlap.describe(self.config.columns.id)) for overlap in overlaps]
 
-    def source(self, needs: Needs) -> Source:
+    def source(self, needs: Needs, fallbacks: Mapping[str, str]) -> Source:
         """The wide rows with these columns. A model's columns go by the names in `sides`."""
         counts_horizon = roles.HORIZON in needs.all and not self._has(roles.HORIZON) and self._has(CUTOFF)
         stored = needs.only(set(needs.all) - {SCALE, RMS_SCALE, *([roles.HORIZON] if counts_horizon else [])})
@@ -92,7 +92,7 @@ class Dataset:
         if counts_horizon:
             derived[roles.HORIZON] = horizon(source, self.config.columns.series)
         types = {**source.layout.types, **dict.fromkeys(derived, pa.float64())}
-        layout = replace(source.layout, types=types, derived=derived)
+        layout = replace(source.layout, types=types, derived=derived, fallbacks=fallbacks)
         return replace(source, layout=layout, numeric=source.numeric | set(derived))
 
     def as_written(self, predictions: Opened, files: Sequence[Described], columns: Iterable[str]) -> Source:
@@ -104,6 +104,13 @@ class Dataset:
         )
         given = replace(predictions.given)  # whose count of rows is that of all its files
         return self._opener.source(Opened(given, typed, text), Needs(others=tuple(columns)))
+
+    def columns_of(self, model: str) -> list[str]:
+        """In the wide rows: that of its point prediction or else, without one, those of its quantiles."""
+        columns, side = self.config.columns, model if model in self.sides else None
+        name = [*columns.predictions, *columns.quantiles][0] if side else model
+        own = [name] if name in columns.predictions else columns.quantiles[name].values()
+        return [self.sides[side][column] for column in own]
 
     def times_not_used(self) -> list[str]:
         """The columns of dates or times, where the settings say nothing of how rows depend on each other."""

@@ -218,7 +218,7 @@ class Digest:
     def warnings(self) -> list[str]:
         """What the reader must know about the input, beyond the account of the rows."""
         told = {"no_outcome", "unmatched_outcome"}
-        rows = [r for r in self.rows("checks") if (r["severity"] == "warning" or r["check"] == "columns")]
+        rows = [r for r in self.rows("checks") if (r["severity"] == "warning" or r["check"] in ("columns", "fallback"))]
         rows.sort(key=lambda row: row["check"] not in _GRAVE)
         return [row["message"] for row in rows if row["check"] not in told]
 

@@ -36,7 +36,7 @@ def input_checks(dataset: Dataset, requirements: Requirements, report: Validatio
     if skipped := dataset.skipped:
         message = f"Not read, since they hold no table: {listing(skipped, 3)}."
         checks.append(Check("skipped_files", Severity.WARNING, message))
-    checks += _gaps(requirements, report)
+    checks += [*_gaps(requirements, report), *_fallbacks(dataset, report)]
     if times := dataset.times_not_used():
         message = (
             f"The intervals treat rows as independent, though the input has times in {listing(times, 3)}. If errors "
@@ -60,6 +60,16 @@ def _gaps(requirements: Requirements, report: ValidationReport) -> Iterator[Chec
         else:
             check, message, severity = "rule_max_missing", f"{share} with {violation.what}.", Severity.INFO
         yield Check(check, severity, message, column, tally.rows, list(tally.shown))
+
+
+def _fallbacks(dataset: Dataset, report: ValidationReport) -> Iterator[Check]:
+    scored = report.read - report.excluded.total()
+    for model, other in dataset.config.fallback.items():
+        columns = dataset.columns_of(model)
+        rows = max(report.fell_back[column] for column in columns)
+        share = f"{rows:,} of {count(scored, 'scored row')} ({percent(rows / scored)})"
+        message = f"{model} takes the prediction of {other} in {share}."
+        yield Check("fallback", Severity.INFO, message, columns[0], rows)
 
 
 def _unmatched(dataset: Dataset, requirements: Requirements) -> Iterator[Check]:

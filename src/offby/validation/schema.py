@@ -27,7 +27,7 @@ Verdict: TypeAlias = bool | pd.Series
 _LARGEST = float(np.finfo(np.float64).max)
 _DROP = (
     "Fix the file, or set `missing_predictions: drop` (--missing-predictions drop) to score every model on the rows "
-    "that all of them cover."
+    "that all of them cover. With `fallback`, a model takes another's prediction instead."
 )
 
 

@@ -24,6 +24,7 @@ class ValidationReport:
 
     read: int = 0
     excluded: Counter[str] = field(default_factory=Counter)  # rows, by reason
+    fell_back: Counter[str] = field(default_factory=Counter)  # scored rows, by the column that lacks them
     problems: Problems = field(default_factory=Problems)  # these refuse the input
     notices: Problems = field(default_factory=Problems)  # these do not
     schema_in_batches: bool = False  # whether the user's own schema saw one batch at a time
@@ -31,6 +32,7 @@ class ValidationReport:
     def merge(self, other: "ValidationReport") -> None:
         self.read += other.read
         self.excluded.update(other.excluded)
+        self.fell_back.update(other.fell_back)
         self.problems.merge(other.problems)
         self.notices.merge(other.notices)
 
@@ -107,6 +109,9 @@ class Validator(Requirements):
             report.excluded += Counter(
                 {NO_OUTCOME: without_outcome, NO_PREDICTION: int(left_out.sum()) - without_outcome}
             )
+        for name in batch.layout.fallbacks:
+            gaps = batch.gaps_in_file(name)
+            report.fell_back[name] += int(np.count_nonzero(gaps if left_out is None else gaps & ~left_out))
         watched = [
             *self.deciding_columns,
             *self.blocks,
