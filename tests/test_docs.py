@@ -64,7 +64,9 @@ def metric_lines():
     made |= {f"{name}(m)": make(point.MAE) for name, make in catalogue.BY_METRIC.items()}
     for name, metric in {**catalogue.PLAIN, "cost": cost_metric(Cost(1, 3)), **made}.items():
         ends = " to ".join(f"{end:g}" if math.isfinite(end) else "−∞" if end < 0 else "∞" for end in metric.range)
-        best = "k" if metric.nominal else {"zero": "0"}.get(metric.best, metric.best)
+        best = (
+            "k" if metric.nominal and "(k)" in name else {"zero": f"{metric.nominal:g}"}.get(metric.best, metric.best)
+        )
         rewards = statistic(metric.rewarded_level) if metric.rewards else "–"
         rewards = rewards.replace("0.25", "k").replace("0.75", "under / (under + over)")
         if name.endswith("(m)"):

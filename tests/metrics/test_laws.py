@@ -61,7 +61,7 @@ EVERYTHING = ("value", "ci_low", "ci_high", "n", "note")
 def test_every_metric_has_a_value_here():
     found = scores(rows()).xs("q")
     assert set(found.index.get_level_values("metric")) == set(NAMES)
-    assert found.value.notna().all()
+    assert found.query("metric != 'gini' or slice_value == '(all)'").value.notna().all()
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])
@@ -102,7 +102,7 @@ def test_a_slice_equals_the_filtered_data(weight):
     frame = rows()
     sliced = scores(frame, EVERYTHING, weight=weight).xs("north", level="slice_value")
     alone = scores(frame[frame.region == "north"], EVERYTHING, weight=weight).xs("(all)", level="slice_value")
-    assert_equal(sliced, alone)
+    assert_equal(sliced.drop("gini", level="metric"), alone.drop("gini", level="metric"))
 
 
 def test_values_and_intervals_stay_in_the_range():
@@ -158,6 +158,8 @@ def test_values_match_independent_formulas(weight):
     of_stores = w[w > 0].groupby(frame.store).mean()
     expected = {name: metric(y, p, sample_weight=w) for name, metric in SCIKIT_LEARN.items()} | {
         "outcome_rate": 1,
+        "actual_to_expected": mean(y) / mean(p),
+        "gini": 1 - 2 * sk.auc(*(np.append(0, np.cumsum(part[p.argsort()])) / part.sum() for part in (w, w * y))),
         "bias": mean(e),
         "under_rate": mean(e < 0),
         "over_rate": mean(e > 0),

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing
+from offby.aggregates.keys import ALL_ROWS, Bins, Blocks, GroupKey, HoldoutSplit, Slicing
 from offby.metrics.expression import ONE, ZERO, Node, additive_parts, apply
 
 MAX_SLICES = 500_000
@@ -57,6 +57,7 @@ class HistogramOf:
 
     term: Node
     carried: Node
+    by: Bins | None = None  # its groups, in place of the holdout's halves; it then carries nothing but the weights
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class AggregationPlan:
     blocks: Sequence[Blocks] = ()  # one for each way in which rows may depend on each other
     holdout: HoldoutSplit | None = None  # histograms are kept apart for its two halves
     history: HistoryPlan | None = None
+    keeps_every_value: bool = False  # whether the rows are few enough for a histogram to have an entry for each
     slicings: dict[Slicing, SlicingPlan] = field(default_factory=lambda: {ALL_ROWS: SlicingPlan()})
     sliced_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # the first counts the rows
     block_sums: dict[Node, None] = field(default_factory=lambda: {ONE: None})  # those of them wanted by block too

@@ -15,6 +15,7 @@ from offby.metrics.expression import Floats, Ints, Node, Truths
 class Atoms(NamedTuple):
     values: Floats
     weights: Floats
+    carried: Floats
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,13 @@ class Histogram:
     def by_value(self) -> "Atoms":
         """The distinct values, each with its weight in all groups together."""
         starts = np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))[: len(self.values)]
-        return Atoms(self.values[starts], np.add.reduceat(self.weights, starts))
+        return Atoms(self.values[starts], *(np.add.reduceat(sums, starts) for sums in (self.weights, self.carried)))
+
+    def gini(self) -> float:
+        """1 − 2 × the area under the Lorenz curve of what it carries, which runs straight through equal values."""
+        _, weights, carried = self.by_value()
+        passed = np.cumsum(carried)
+        return float(1 - weights @ (2 * passed - carried) / (weights.sum() * passed[-1]))
 
     def take(self, entries: Ints | Truths) -> "Histogram":
         columns = {name: getattr(self, name)[entries] for name in ("values", "weights", "carried", "groups")}

@@ -12,6 +12,7 @@ _MODULES = [
     "costs",
     "offsets",
     "constant",
+    "decomposition",
     "findings",
     "large_errors",
     "tails",

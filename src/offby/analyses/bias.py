@@ -7,7 +7,7 @@ from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics import point
 from offby.metrics.definition import score
-from offby.metrics.expression import Floats
+from offby.metrics.expression import ONE, Floats
 from offby.metrics.rows import Model, Term, trace
 from offby.stats.bias import BY_THE_ACTUAL, IN_ONE_PERIOD, bias_of, plan_bias
 from offby.stats.comparisons import holm_in_two_families
@@ -30,6 +30,9 @@ BIAS = schema(
     required("direction", TEXT),
     required("estimates", TEXT),
     NOTE,
+    optional("total_weight", NUMBER),
+    optional("total_actual", NUMBER),
+    optional("total_prediction", NUMBER),
 )
 _DIRECTIONS = np.array(["unclear", "over", "under"], object)  # by sign
 _UNTESTED = [np.array(note, object) for note in (BY_THE_ACTUAL, IN_ONE_PERIOD)]
@@ -40,6 +43,7 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
         plan_bias(plan, model)
         for rate in (point.UNDER_RATE, point.OVER_RATE):
             plan.value(score(rate, model))
+        plan.sum(model.actual)
         for term in (point.shortfall, point.surplus):
             plan.sum(trace(term, model))
 
@@ -66,6 +70,9 @@ def answer(evidence: Evidence) -> Answer:
             "over_rate": scorer.value(score(point.OVER_RATE, model)).value,
             "mean_under": mean_of(point.shortfall, point.is_under, model),
             "mean_over": mean_of(point.surplus, point.is_over, model),
+            "total_weight": scorer.sums.total(ONE),
+            "total_actual": scorer.sums.total(model.actual),
+            "total_prediction": scorer.sums.total(model.actual) + scorer.sums.total(model.error),
             "p_adjusted": p_adjusted,
             "direction": _DIRECTIONS[np.where(p_adjusted < scorer.alpha, np.sign(bias.size), 0).astype(int)],
             "estimates": statistic(model.level),

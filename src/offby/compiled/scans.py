@@ -32,6 +32,13 @@ def rows_beyond(errors: Floats, under: float, over: float, with_zeros: bool) -> 
     return _rows_beyond(read_only(errors), float(low), float(high))
 
 
+def bin_numbers(values: Floats, edges: Floats) -> Ints:
+    """How many of the ascending edges each value has reached. NaN gets one more than any number can."""
+    padded = np.full((1 << len(edges).bit_length()) - 1, np.nan)  # which no value reaches
+    padded[: len(edges)] = edges
+    return _bin_numbers(read_only(values), padded, len(edges) + 1)
+
+
 def cell_numbers(slices: Ints, blocks: Ints, per_slice: int, shift: int, out: Ints) -> None:
     """out = slices × per_slice + (blocks >> shift), where a slice has more than one cell."""
     require_rows(len(out), slices, blocks)
@@ -77,6 +84,21 @@ def _rows_beyond(errors: Any, low: float, high: float) -> Any:
                 rows[found] = start + i
                 found += 1
     return rows[:found].copy()
+
+
+@compiled
+def _bin_numbers(values: Any, edges: Any, missing: int) -> Any:
+    """A binary search without branches, one halving at a time for a run of rows, so that no row waits for another."""
+    bins = np.zeros(len(values), np.int32)
+    for start in range(0, len(values), _RUN):
+        run, found, half = values[start : start + _RUN], bins[start : start + _RUN], (len(edges) + 1) // 2
+        while half:
+            for i in range(len(run)):
+                found[i] += half * (run[i] >= edges[np.uint64(found[i] + half - 1)])
+            half //= 2
+        for i in range(len(run)):
+            found[i] = found[i] if run[i] == run[i] else missing
+    return bins
 
 
 @hot

@@ -8,6 +8,7 @@ import numpy as np
 from offby.analyses.checks import Leaks
 from offby.analyses.constant import Constant
 from offby.analyses.costs import Cheapest, Scenarios
+from offby.analyses.decomposition import Decompositions, Parts
 from offby.analyses.large_errors.effects import SuspectEffects, SuspectRows
 from offby.analyses.offsets import Offset, Offsets
 from offby.decision.checks import GateCheck
@@ -26,6 +27,7 @@ from offby.stats.view import OVERALL
 _TIED = 1e-11  # of a value's size: nearer than this, two models share a metric's first place
 _MOVED = 0.05  # of the deciding metric: suspect rows that move it less are left to the tables
 _FAR_BEHIND = 0.5  # of the best value: a constant that cannot be separated from it shows only how weak the test is
+_WORTH_OF_SCORE, _WORTH_OF_SKILL = 0.05, 0.5  # miscalibration matters from either share of these
 _SAME_LEVEL = 0.01  # a model that aims at the 0.83 quantile suits a cost that rewards the 0.833
 
 
@@ -46,6 +48,15 @@ class OffsetAdvice:
 
 
 @dataclass(frozen=True)
+class Recalibration:
+    """A model that is clearly miscalibrated, by enough to matter."""
+
+    model: str
+    parts: Parts
+    overtakes: str | None  # the chosen model, where this is another that would then be better than it
+
+
+@dataclass(frozen=True)
 class Verdict:
     metric: Metric
     shipping: Shipping
@@ -59,6 +70,7 @@ class Verdict:
     other_picks: Mapping[Metric, Sequence[str]]  # the best models by MAE, RMSE and cost, if none is best by all
     other_aims: Mapping[float | None, Sequence[str]]  # the models that aim at another statistic than is rewarded
     offset: OffsetAdvice | None
+    recalibration: Recalibration | None
     scenarios: Sequence[Cheapest]
 
     @property
@@ -104,6 +116,7 @@ def decide(evidence: Evidence, answers: Answers, checks: Sequence[GateCheck]) ->
         other_picks=_other_picks(evidence),
         other_aims=_other_aims(settings),
         offset=_offset_advice(answers, leaked, best),
+        recalibration=_recalibration(answers, leaked, chosen) if chosen else None,
         scenarios=[cheapest for found in answers.of_type(Scenarios) for cheapest in found.cheapest],
     )
 
@@ -138,6 +151,27 @@ def _offset_advice(answers: Answers, leaked: Collection[Model], best: Ranked | N
     helps = cheapest.ci_low > 0 and cheapest.cost_after < min(offset.cost_before for offset in usable)
     of_best = next((offset for offset in others if best and offset.model == best.model.name), None)
     return OffsetAdvice(cheapest, of_best) if helps else None
+
+
+def _recalibration(answers: Answers, leaked: Collection[Model], chosen: Ranked) -> Recalibration | None:
+    """Another model that would beat the chosen one, were both recalibrated. Or else the chosen one's own gain."""
+    by_model = {name: parts for found in answers.of_type(Decompositions) for name, parts in found.by_model.items()}
+    if not (own := by_model.get(chosen.model.name)):
+        return None
+    gaining = {
+        name: parts
+        for name, parts in by_model.items()
+        if parts.miscalibration > parts.by_chance and name not in {model.name for model in leaked}
+        if parts.miscalibration > min(_WORTH_OF_SCORE * abs(parts.score), _WORTH_OF_SKILL * parts.discrimination)
+    }
+    overtaking = [
+        name
+        for name, parts in gaining.items()
+        if parts.score > own.score and parts.recalibrated + parts.by_chance < own.recalibrated
+    ]
+    if best := min(overtaking, key=lambda name: gaining[name].recalibrated, default=None):
+        return Recalibration(best, gaining[best], chosen.model.name)
+    return Recalibration(chosen.model.name, own, None) if chosen.model.name in gaining else None
 
 
 def _missed_band(evidence: Evidence, model: Model) -> MissedBand | None:

@@ -33,6 +33,7 @@ def verdict_sentences(verdict: Verdict, news: News, settings: ResolvedSettings) 
         words.unranked(),
         words.constant(),
         words.band(),
+        words.recalibration(),
         words.offset(),
         words.other_picks(),
         words.other_aims(),
@@ -176,6 +177,25 @@ class _VerdictWords:
             f"An offset would help: {change} {found.model} cuts its mean cost from {number(found.cost_before)} to "
             f"{number(found.cost_after)}{rows}{cheapest}{caveat}."
         )
+
+    def recalibration(self) -> str | None:
+        """An offset is the simplest recalibration, and where one is advised that says enough."""
+        if not (found := self.verdict.recalibration) or (
+            self.verdict.offset and self.verdict.offset.cheapest.model == found.model
+        ):
+            return None
+        parts, loss = found.parts, self.settings.loss
+        before, after, constant = (
+            metric_value(value, loss.unit) for value in (parts.score, parts.recalibrated, parts.uncertainty)
+        )
+        cut = f"cut its {metric_title(loss.name)} from {before} to {after}"
+        if found.overtakes:
+            better = f"{found.model} orders the rows better than {found.overtakes}, but is miscalibrated"
+            return f"{better}: recalibrating it would {cut}, and put it ahead."
+        if parts.discrimination <= parts.by_chance:
+            only = f"Recalibrating {found.model} would {cut}, but a constant has {constant}"
+            return f"{only}, so a better model is needed."
+        return f"{found.model} is miscalibrated: recalibrating it would {cut}."
 
     def scenarios(self) -> str | None:
         scenarios = self.verdict.scenarios

@@ -15,6 +15,10 @@ from offby.metrics.expression import Floats, Ints
 EXACT_ROWS = 1_000_000
 
 
+def is_exact(total_rows: int) -> bool:
+    return total_rows <= EXACT_ROWS
+
+
 @dataclass(frozen=True)
 class _Rows:
     values: list[Floats]  # per column
@@ -28,7 +32,7 @@ class Distributions:
 
     def __init__(self, carries: Sequence[int], total_rows: int, groupings: int = 1) -> None:
         """`carries` has, per column, how many others are summed along with it."""
-        self.exact = total_rows <= EXACT_ROWS
+        self.exact = is_exact(total_rows)
         self._kept: list[_Rows] = []
         self._counted = [
             [CarryingHistogram(count) if count else LogHistogram() for _ in range(groupings)]

@@ -51,7 +51,7 @@ def slot_quantiles(
 
 def _is_crowded(histogram: Histogram) -> bool:
     """The bucket of zero holds nothing else."""
-    values, weights = histogram.by_value()
+    values, weights, _ = histogram.by_value()
     return bool((weights[values != 0] > _CROWDED * weights.sum()).any())
 
 

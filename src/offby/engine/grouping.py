@@ -20,6 +20,7 @@ from offby.aggregates.keys import (
     Values,
 )
 from offby.compiled.hashes import hashed_halves
+from offby.compiled.scans import bin_numbers
 from offby.metrics.expression import Floats, Ints
 from offby.reading.batch import Batch
 from offby.reading.hashing import hash_rows
@@ -109,8 +110,7 @@ def _by_bin(key: Bins, batch: Batch) -> Encoded:
     values, edges = batch.numbers(key.column), np.array(key.edges)
     if pa.types.is_float32(batch.column(key.column).type):  # a float32 0.7 lies below the float64 edge 0.7
         edges = edges.astype(np.float32).astype(np.float64)
-    codes = np.searchsorted(np.append(edges, np.nan), values, side="right")
-    return Encoded(codes.astype(np.int32), pa.array([*key.labels, None]))
+    return Encoded(bin_numbers(values, edges), pa.array([*key.labels, None]))
 
 
 @_encode.register

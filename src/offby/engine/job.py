@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offby.aggregates.keys import ALL_ROWS, GroupKey, Slicing
+from offby.aggregates.keys import ALL_ROWS, Bins, GroupKey, Slicing
 from offby.aggregates.periods import PieceSums
 from offby.aggregates.plan import AggregationPlan, HistogramOf
 from offby.aggregates.samples import Histogram, KeptRows
@@ -44,15 +44,23 @@ class Job:
 
     @cached_property
     def histogram_terms(self) -> list[Node]:
-        return [term for wanted in self.plan.histograms for term in (wanted.term, wanted.carried)]
+        return [
+            term
+            for wanted in self.plan.histograms
+            for term in ([wanted.term] if wanted.by else [wanted.term, wanted.carried])
+        ]
 
     @cached_property
     def carried(self) -> dict[Node, list[Node]]:
         """The histograms of one term are counted together."""
         by_term: dict[Node, list[Node]] = {}
-        for wanted in self.plan.histograms:
+        for wanted in (wanted for wanted in self.plan.histograms if not wanted.by):
             by_term.setdefault(wanted.term, []).append(wanted.carried)
         return by_term
+
+    @cached_property
+    def binned(self) -> dict[HistogramOf, Bins]:
+        return {wanted: wanted.by for wanted in self.plan.histograms if wanted.by}
 
     @cached_property
     def program(self) -> Program:
@@ -78,7 +86,12 @@ class Job:
     def columns(self) -> list[str]:
         """Those that it reads."""
         plan, keep = self.plan, self.plan.rows_to_keep
-        keys = [*self.keys, plan.holdout if plan.histograms else None, *(blocks.key for blocks in plan.blocks)]
+        keys = [
+            *self.keys,
+            plan.holdout if plan.histograms else None,
+            *(blocks.key for blocks in plan.blocks),
+            *self.binned.values(),
+        ]
         return [
             *self.program.columns,
             *(name for term in [plan.weight, *plan.quantiles, *self.histogram_terms] for name in term.columns()),
@@ -97,6 +110,7 @@ class Accumulator(CountsWithoutOutcome):
         self._overall = np.zeros(len(job.program.terms.overall))
         self._quantiles = Distributions([0] * len(plan.quantiles), job.rows, len(job.quantile_sources))
         self._histograms = Distributions(list(map(len, job.carried.values())), job.rows)
+        self._binned = {wanted: Distributions([0], job.rows) for wanted in job.binned}
         self._largest = LargestRows(plan.rows_to_keep, job.keys, job.numeric) if plan.rows_to_keep else None
         self._extents = Extents(plan.history) if plan.history else None
         self._machine: Machine | None = None
@@ -120,7 +134,9 @@ class Accumulator(CountsWithoutOutcome):
         if plan.quantiles:
             slots = [self._slicings.slots(batch, slicing) for slicing in self._job.quantile_sources]
             self._quantiles.add(by_row(plan.quantiles), [[]] * len(plan.quantiles), weights, slots)
-        if plan.histograms:
+        for wanted, bins in self._job.binned.items():
+            self._binned[wanted].add(by_row([wanted.term]), [[]], weights, [labels_of(bins, batch).codes])
+        if self._job.carried:
             halves = labels_of(plan.holdout, batch).codes if plan.holdout else np.zeros(len(batch), np.int32)
             carried = self._job.carried
             self._histograms.add(by_row(carried), list(map(by_row, carried.values())), weights, [halves])
@@ -140,6 +156,8 @@ class Accumulator(CountsWithoutOutcome):
             self._overall += other._overall
         self._quantiles.merge(other._quantiles, [slots_here[slicing] for slicing in self._job.quantile_sources])
         self._histograms.merge(other._histograms, [np.arange(2, dtype=np.int32)])
+        for wanted, bins in self._job.binned.items():
+            self._binned[wanted].merge(other._binned[wanted], [np.arange(len(bins.labels) + 1, dtype=np.int32)])
         if self._extents and other._extents:
             self._extents.merge(other._extents)
         if self._largest and other._largest:
@@ -156,6 +174,8 @@ class Accumulator(CountsWithoutOutcome):
             return next(histograms.histograms(list(carried).index(term)))
 
         def histogram(which: HistogramOf) -> Histogram:
+            if which.by:
+                return next(self._binned[which].histograms(0))[0]
             return of_term(which.term)[carried[which.term].index(which.carried)]
 
         weight = None if plan.weight == ONE else plan.weight.op

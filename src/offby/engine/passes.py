@@ -6,6 +6,7 @@ from functools import partial
 from typing import Generic
 
 from offby.aggregates.plan import AggregationPlan
+from offby.engine.distribution import is_exact
 from offby.engine.exact import settle
 from offby.engine.job import Accumulator, Job, PassResult
 from offby.engine.refining import exact_terms, recentred, searches
@@ -70,6 +71,10 @@ class Passes:
     validator: Validator
     runner: Runner
     threads: int
+
+    @property
+    def keeps_every_value(self) -> bool:
+        return is_exact(self.source.rows)
 
     def aggregate(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
         """With a `report`, it is the pass that validates. Without one, the rows must be known to be good."""

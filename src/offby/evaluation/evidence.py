@@ -1,6 +1,6 @@
 """What the main pass found, as analyses read it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,19 +8,19 @@ import numpy as np
 
 from offby.aggregates.keys import ALL_ROWS, GroupKey, HoldoutSplit, Slicing
 from offby.aggregates.periods import PieceSums
-from offby.aggregates.plan import COUNTED, HistogramOf
-from offby.aggregates.samples import Histogram, KeptRows
+from offby.aggregates.plan import COUNTED
+from offby.aggregates.samples import KeptRows
 from offby.aggregates.sums import Aggregates
 from offby.evaluation.expectations import Expectations
 from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.slices import SliceNames
-from offby.metrics import point
+from offby.metrics import point, pricing
 from offby.metrics.definition import Metric, Score
 from offby.metrics.expression import ONE, ZERO, Node
 from offby.stats.plan import Plan
 from offby.stats.ranking import PairwiseTests, Ranked, ranking
 from offby.stats.scorer import Scorer
-from offby.stats.view import SliceView
+from offby.stats.view import Histograms, SliceView
 from offby.validation.checks import Check
 
 
@@ -59,7 +59,7 @@ class Evidence:
     aggregates: Aggregates
     slicings: Slicings
     holdout: HoldoutSplit
-    histogram: Callable[[HistogramOf], Histogram]
+    histogram: Histograms
     largest_rows: KeptRows | None
     by_piece: PieceSums | None  # with a time column
     input_checks: Sequence[Check]
@@ -83,11 +83,11 @@ class Evidence:
     @cached_property
     def overall(self) -> Scorer:
         """All rows as one slice, which also has the terms that were not summed per slice."""
-        return self.scorer(self.aggregates, [ALL_ROWS])
+        return self.scorer(self.aggregates, self.histogram, [ALL_ROWS])
 
     @cached_property
     def shown(self) -> Sliced:
-        scorer = self.scorer(self.aggregates, self.slicings.shown)
+        scorer = self.scorer(self.aggregates, self.histogram, self.slicings.shown)
         return Sliced(scorer, SliceNames.of(scorer.sums))
 
     @cached_property
@@ -105,12 +105,14 @@ class Evidence:
 
     @cached_property
     def metrics(self) -> list[Metric]:
-        """Those to report. MAPE is a default only where the actuals keep to one side of zero."""
+        """Those to report. MAPE is a default only for actuals on one side of zero, and Gini for none below it."""
         settings, sums = self.settings, self.overall.sums
-        gated = (gate.metric for gate in settings.gates)
-        asked = settings.config.metrics or point.MAPE in (settings.deciding, *gated)
-        one_sided = max(sums.overall(side, COUNTED) for side in _sides_of_zero(settings)) == sums.overall(ONE, COUNTED)
-        return [metric for metric in settings.metrics if metric is not point.MAPE or asked or one_sided]
+        below, above = (sums.overall(side, COUNTED) for side in _sides_of_zero(settings))
+        suits = {point.MAPE: max(below, above) == sums.overall(ONE, COUNTED), pricing.GINI: not below}
+        asked = (
+            settings.metrics if settings.config.metrics else (settings.deciding, *(g.metric for g in settings.gates))
+        )
+        return [metric for metric in settings.metrics if metric in asked or suits.get(metric, True)]
 
     @cached_property
     def ranking(self) -> list[Ranked]:
@@ -131,16 +133,18 @@ class Evidence:
         """Among equals the baseline leads, then the order of the settings."""
         return ranking(self.overall, metric, [self.settings.baseline, *self.settings.challengers])
 
-    def scorer(self, aggregates: Aggregates, slicings: Sequence[Slicing]) -> Scorer:
+    def scorer(self, aggregates: Aggregates, histogram: Histograms, slicings: Sequence[Slicing]) -> Scorer:
         by_series = self.slicings.by_series(slicings)
         has_series = by_series and by_series[0] in aggregates.slicings
         series_sums = SliceView(aggregates, by_series) if has_series else None
-        return Scorer(SliceView(aggregates, slicings), self.settings.level, series_sums)
+        return Scorer(SliceView(aggregates, slicings, histogram), self.settings.level, series_sums)
 
 
 def _stand_ins(settings: ResolvedSettings) -> list[Score]:
     untestable = any(
-        bound.quantiles or bound.maxima for bound in settings.scores(settings.deciding) if not bound.comparable
+        bound.quantiles or bound.maxima or bound.orders
+        for bound in settings.scores(settings.deciding)
+        if not bound.comparable
     )
     return settings.scores_baseline_last(settings.loss) if untestable else []
 

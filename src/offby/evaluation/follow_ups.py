@@ -33,9 +33,11 @@ class FollowUpPasses:
         plan = self._plan(self._evidence.aggregates.blocks)
         for follow_up in self._follow_ups:
             follow_up.needs(plan)
-        aggregates = self._passes.aggregate(plan).aggregates
+        found = self._passes.aggregate(plan)
         return [
-            follow_up.answer(self._evidence.scorer(aggregates, self._slicings_for(follow_up.fits)))
+            follow_up.answer(
+                self._evidence.scorer(found.aggregates, found.histogram, self._slicings_for(follow_up.fits))
+            )
             for follow_up in self._follow_ups
         ]
 
@@ -47,7 +49,8 @@ class FollowUpPasses:
         for fit in fits:
             for candidate in fit.candidates:
                 plan.value(fit.scored(candidate))
-        scorer = self._evidence.scorer(self._passes.aggregate(plan).aggregates, self._slicings)
+        found = self._passes.aggregate(plan)
+        scorer = self._evidence.scorer(found.aggregates, found.histogram, self._slicings)
         for fit in fits:
             judged_on = scorer.sums.position(self._halves, FITTED) if fit.on_fitted_half else OVERALL
             scores = map(fit.scored, fit.candidates)

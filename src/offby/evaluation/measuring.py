@@ -68,6 +68,7 @@ def measure(
 ) -> Evidence:
     """`input_checks` is called once the `report` has every row."""
     plan = _plan(settings, design)
+    plan.keeps_every_value = passes.keeps_every_value
     for ask in (Evidence.needs, *needs):
         ask(settings, plan)
     found = passes.aggregate(plan, report)

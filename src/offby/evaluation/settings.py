@@ -257,6 +257,8 @@ def _own_metrics(asked: list[Any]) -> dict[str, Metric]:
 
 def _defaults(config: Config, models: Iterable[Model]) -> list[str]:
     names = [*catalogue.DEFAULTS, *(["cost"] if config.cost else [])]
+    # A weight on rows that form no series is most often an exposure.
+    names += ["actual_to_expected", "gini"] if config.columns.weight and not config.columns.series else []
     names += ["mase"] if config.columns.scale or config.training else []
     names += ["rmsse"] if config.columns.rms_scale or config.training else []
     if config.columns.quantiles:
@@ -281,6 +283,8 @@ def _gate(
             key = "sure" if gate.sure else "clearly"
             raise ConfigError(f"A gate has `{key}: true`, but {metric.name} has no interval. Remove `{key}`.")
     slicing = _gate_slicing(gate, config)
+    if slicing and any(score(metric, model).orders for model in judged):
+        raise ConfigError(f"A gate on {metric.name} cannot judge slices, since that is taken over all rows only.")
     if gate.against == "reference":
         _require_history(metric, judged, slicing, config)
     per_slice = _GATED_SLICE_ROWS if config.min_rows is None else config.min_rows

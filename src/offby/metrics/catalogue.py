@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import lru_cache
 
 from offby.errors import ConfigError
-from offby.metrics import point, quantiles, series, skewed
+from offby.metrics import point, pricing, quantiles, series, skewed
 from offby.metrics.definition import Metric
 from offby.words import suggestion
 
 # A metric defined at the top level of one of these modules is registered by that alone.
 PLAIN: dict[str, Metric] = {
     member.name: member
-    for module in (point, skewed, quantiles, series)
+    for module in (point, skewed, pricing, quantiles, series)
     for member in vars(module).values()
     if isinstance(member, Metric)
 }

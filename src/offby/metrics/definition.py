@@ -12,7 +12,7 @@ import numpy as np
 
 from offby.errors import ConfigError
 from offby.metrics.expression import ONE, ZERO, Floats, Node
-from offby.metrics.rows import Model, NotApplicable, Term, trace
+from offby.metrics.rows import Model, NotApplicable, Rows, Term, trace
 
 
 class Best(StrEnum):
@@ -67,6 +67,7 @@ class Metric:
     domain: Domain | None = None
     undefined: str = "the formula has no finite value here"
     per_series: bool = False
+    long_tailed: bool = False  # whether its interval allows for rare large rows, as that of a loss does
 
     def __post_init__(self) -> None:
         if self.loss is None and self.value is None:
@@ -95,6 +96,7 @@ class Store(Protocol):
     def quantile(self, node: Node, level: float) -> Floats: ...
     def actual_variance(self) -> Floats: ...
     def outcome_rate(self) -> Floats: ...
+    def gini(self, prediction: Node, actual: Node) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class AlteredSums:
     maximum: Any = None
     quantile: Any = None
     outcome_rate: Any = None
+    gini: Any = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,10 @@ class Sums:
         """By count, whatever the weights."""
         return self._store.outcome_rate()
 
+    def gini(self) -> Floats:
+        """Only over all rows."""
+        return self._store.gini(trace(_prediction, self._model), self._model.actual)
+
     @property
     def baseline(self) -> "Sums":
         return Sums(self._store, self._model.baseline or self._model, self._domain)
@@ -144,6 +151,10 @@ class Sums:
             return node
         holds = trace(self._domain.holds, self._model)
         return holds if node == ONE and holds.is_boolean else Node(np.where, holds, node, Node(otherwise))
+
+
+def _prediction(rows: Rows) -> Floats:
+    return rows.prediction
 
 
 @dataclass(frozen=True)
@@ -163,6 +174,7 @@ class Score:
     totals: list[Node] = field(default_factory=list)
     maxima: list[Node] = field(default_factory=list)
     quantiles: list[tuple[Node, float]] = field(default_factory=list)
+    orders: list[Node] = field(default_factory=list)  # the predictions in whose order it reads the actuals
     reads_variance: bool = False
     reads_outcomes: bool = False
     outside: Node = ZERO  # 1 on the rows outside the metric's domain
@@ -179,7 +191,7 @@ class Score:
 
     @property
     def of_sums_alone(self) -> bool:
-        return not (self.absent or self.maxima or self.quantiles or self.reads_outcomes)
+        return not (self.absent or self.maxima or self.quantiles or self.orders or self.reads_outcomes)
 
     @cached_property
     def is_root(self) -> bool:
@@ -227,6 +239,9 @@ class _Recorder:
         self.score.reads_outcomes = True
         return np.full(1, next(self.answers))
 
+    def gini(self, prediction: Node, actual: Node) -> Floats:
+        return self._note(self.score.orders, prediction)
+
     def _note(self, nodes: list[Any], node: Any) -> Floats:
         if node not in nodes:
             nodes.append(node)
@@ -241,6 +256,8 @@ def score(metric: Metric, model: Model) -> Score:
         bound.value(_Recorder(bound, repeat(1.0)))
         if metric.value:
             _require_fixed_terms(bound)
+        if metric.per_series and bound.orders:
+            raise ConfigError(f"The metric {metric.name} cannot be had: Gini is taken over all rows, not per series.")
         if metric.domain:
             bound.outside = Node(np.logical_not, trace(metric.domain.holds, model))
     except NotApplicable as reason:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offby.aggregates.plan import COUNTED, AggregationPlan
+from offby.aggregates.plan import COUNTED, AggregationPlan, HistogramOf
 from offby.metrics.definition import Score
 from offby.metrics.expression import ONE, Node, apply
 from offby.stats.variance import second_moments
@@ -28,6 +28,8 @@ class Plan(AggregationPlan):
         self.maxima |= dict.fromkeys(score.maxima)
         for term, level in score.quantiles:
             self.quantile(term, level)
+        for prediction in score.orders:
+            self.histogram(HistogramOf(prediction, self.actual))
         self.actual_variance |= score.reads_variance
 
     def exact_value(self, score: Score) -> None:

@@ -120,6 +120,8 @@ class Scorer:
             undefined(outside == sums.total(ONE, COUNTED) if domain.skipped else outside > 0)
             ending = " left out" if domain.skipped else ""
             _add_notes(notes, outside, lambda rows: f"{count(rows, 'row')} with {domain.outside}{ending}")
+        if score.orders:
+            undefined(np.arange(len(sums)) != OVERALL, "it is taken over all rows only")
         if metric.per_series:
             unrated = self._series.without_value(score) * ~np.isnan(value)
             _add_notes(notes, unrated, lambda series: f"{series:,.0f} series without a value left out")
@@ -182,7 +184,12 @@ def interval_of(estimate: Estimate, score: Score, level: float, times_skew: floa
     metric = score.metric
     if metric.loss and metric.best is Best.LOWEST and metric.range[0] == 0:
         return estimate.loss_interval(level, metric.range[1], score.is_root, times_skew)
-    return estimate.interval(level, metric.range)
+    plain = estimate.interval(level, metric.range)
+    if metric.long_tailed:
+        return Interval(
+            *np.where(estimate.value > 0, estimate.loss_interval(level, metric.range[1], False, times_skew), plain)
+        )
+    return plain
 
 
 def _add_notes(notes: Notes, amounts: Any, words: Callable[[float], str]) -> None:

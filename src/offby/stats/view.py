@@ -7,11 +7,19 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from offby.aggregates.keys import ALL_ROWS, Blocks, Slicing
-from offby.aggregates.plan import COUNTED, weighted_parts
+from offby.aggregates.plan import COUNTED, HistogramOf, weighted_parts
+from offby.aggregates.samples import Histogram
 from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME, Aggregates
 from offby.metrics.expression import ONE, Floats, Ints, Node, Truths
 
 OVERALL = 0  # the position of all rows, in a view that starts with ALL_ROWS
+
+
+Histograms = Callable[[HistogramOf], Histogram]
+
+
+def _no_histogram(wanted: HistogramOf) -> Histogram:
+    raise KeyError(wanted)
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,10 @@ class Cells:
 
 
 class SliceView:
-    def __init__(self, aggregates: Aggregates, slicings: Sequence[Slicing] = (ALL_ROWS,)) -> None:
+    def __init__(
+        self, aggregates: Aggregates, slicings: Sequence[Slicing] = (ALL_ROWS,), histogram: Histograms = _no_histogram
+    ) -> None:
+        self.histogram = histogram  # of the same pass, over all rows
         self.aggregates, self.slicings = aggregates, list(slicings)
         self.parts = [aggregates.slicings[slicing] for slicing in slicings]
         self._weight, self._starts = aggregates.weight, np.cumsum([0, *map(len, self.parts)])
@@ -87,6 +98,9 @@ class SliceView:
 
     def actual_variance(self) -> Floats:
         return _joined(part.actuals.variance for part in self.parts if part.actuals)
+
+    def gini(self, prediction: Node, actual: Node) -> Floats:
+        return np.where(np.arange(len(self)) == OVERALL, self.histogram(HistogramOf(prediction, actual)).gini(), np.nan)
 
     def cells(self, blocks: Blocks) -> Cells:
         """A slicing that was not summed by these blocks has none."""
