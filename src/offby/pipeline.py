@@ -20,6 +20,7 @@ from offby.evaluation.answers import Answers, answer_all
 from offby.evaluation.columns import needs_of, requirements_of
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.measuring import design_of, measure
+from offby.evaluation.models import fallbacks_of
 from offby.evaluation.settings import ResolvedSettings
 from offby.monitoring import summing
 from offby.monitoring.changes import Monitor
@@ -142,7 +143,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
             dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
             settings = ResolvedSettings.of(dataset.config, dataset.sides)
             requirements = requirements_of(settings)
-            source = dataset.source(needs_of(settings, requirements), settings.fallbacks)
+            source = dataset.source(needs_of(settings, requirements), fallbacks_of(settings.models, dataset.config))
         runner: Runner = Threads(threads, progress)
         if config.dask:
             if dataset.staged and config.dask != "local":

@@ -68,7 +68,11 @@ def metric_title(name: str) -> str:
     if inner := re.fullmatch(r"(per_series|skill)\((.*)\)", name):
         return f"{metric_title(inner[2])} {inner[1].replace('_', ' ')}"
     short = r"\b(mae|r?mse|[wm]ape|smape|mase|rmsse|rmsle)\b"
-    return re.sub(r"\br2\b", "R²", re.sub(short, lambda found: found[0].upper(), name)).replace("SMAPE", "sMAPE")
+    return (
+        re.sub(r"\br2\b", "R²", re.sub(short, lambda found: found[0].upper(), name))
+        .replace("SMAPE", "sMAPE")
+        .replace("scaled_crps", "scaled CRPS")
+    )
 
 
 def metric_value(value: float | None, kind: str, unit: str | None = None, digits: int = 4, trim: bool = True) -> str:

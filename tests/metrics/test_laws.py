@@ -173,6 +173,7 @@ def test_values_match_independent_formulas(weight):
         "rmsse": np.sqrt(mean((e / frame.scale) ** 2)),
         "pinball(0.1)": pinball[0],
         "pinball": np.mean(pinball),
+        "scaled_crps": 2 * np.mean(pinball) / mean(y),
         "observed_level(0.9)": mean(y <= high),
         "coverage(0.8)": mean((low <= y) & (y <= high)),
         "interval_width(0.8)": mean(high - low),

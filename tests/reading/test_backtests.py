@@ -67,15 +67,15 @@ def series(**columns):
 @pytest.mark.parametrize(
     ("frame", "maes", "left_out"),
     [
-        (series(**{"ETS": 2.5, "ETS-lo-99.5": -9, "ETS-hi-99.5": 0.5}), {"ETS": 2.5}, ["ETS-lo-99.5", "ETS-hi-99.5"]),
-        (series(**{"Net-median": -4.5, "Net-lo-80.0": -8.5, "Net-hi-80.0": -0.5}), {"Net": 4.5}, ["Net-hi-80.0"]),
+        (series(**{"ETS": 2.5, "ETS-lo-99.5": -9, "ETS-hi-99.5": 0.5}), {"ETS": 2.5}, ["bands of ETS"]),
+        (series(**{"Net-median": -4.5, "Net-lo-80.0": -8.5, "Net-hi-80.0": -0.5}), {"Net": 4.5}, ["bands of Net"]),
         (
             series(**{"Net": 2.5, "Net-median": 1.5, "Net-loc": 1.5, "Net-scale": 1.5}),
             {"Net": 2.5},
             ["Net-median", "Net-loc"],
         ),
-        (series(**{"Net_ql0.5": 1.5, "Net_ql0.9": 0.5}), {"Net": 1.5}, ["Net_ql0.9"]),
-        (series(**{"TimeGPT": 2.5, "TimeGPT-q-10": 0.5, "TimeGPT-q-50": 1.5}), {"TimeGPT": 2.5}, ["TimeGPT-q-10"]),
+        (series(**{"Net_ql0.5": 1.5, "Net_ql0.9": 0.5}), {"Net": 1.5}, ["bands of Net"]),
+        (series(**{"TimeGPT": 2.5, "TimeGPT-q-10": 0.5, "TimeGPT-q-50": 1.5}), {"TimeGPT": 2.5}, ["bands of TimeGPT"]),
         (
             series(yhat=2.5, yhat_lower=0.5, trend=0.5, weekly=0.5, weekly_lower=0.5),
             {"yhat": 2.5},
@@ -84,7 +84,7 @@ def series(**columns):
         (
             series(yhat=2.5, yhat_lower=0.5, yhat_upper=1.5)[::2].drop(columns="unique_id"),
             {"yhat": 2.5},
-            ["yhat_upper"],
+            ["80%, Prophet's default"],
         ),
         (
             series(Smooth=2.5, Naive=1, fold=0).astype({"Naive": int, "fold": int}),
@@ -97,6 +97,7 @@ def series(**columns):
 def test_evaluate_and_init_take_forecasts_as_models_and_name_what_they_leave_out(frame, maes, left_out, suffix):
     getattr(frame, f"to_{suffix}")(f"cv.{suffix}", index=False)
     for said in (cli("init", f"cv.{suffix}").out, cli("evaluate", f"cv.{suffix}").out):
+        said = " ".join(said.split())
         assert all(name in said.replace(" and", ",") or name.rstrip(",") + "." in said for name in left_out)
     for result in (offby.load("results"), offby.evaluate(config="offby.yaml")):
         assert dict(result.metrics.query("metric == 'mae' and slice_by == '(all)'")[["model", "value"]].values) == maes

@@ -5,13 +5,15 @@ import numpy as np
 from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
+from offby.evaluation.slices import Columns
 from offby.metrics import point
 from offby.metrics.definition import score
 from offby.metrics.expression import ONE, Floats
-from offby.metrics.rows import Model, Term, trace
+from offby.metrics.rows import NO_POINT, Model, Term, trace
 from offby.stats.bias import BY_THE_ACTUAL, IN_ONE_PERIOD, bias_of, plan_bias
 from offby.stats.comparisons import holm_in_two_families
 from offby.stats.plan import Plan
+from offby.stats.scorer import Scorer
 from offby.stats.view import OVERALL
 from offby.tables import INTERVAL, MODEL, NOTE, NUMBER, ROWS, SLICE, TEXT, optional, required, schema
 from offby.words import statistic
@@ -39,7 +41,7 @@ _UNTESTED = [np.array(note, object) for note in (BY_THE_ACTUAL, IN_ONE_PERIOD)]
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    for model in settings.models:
+    for model in settings.point_models:
         plan_bias(plan, model)
         for rate in (point.UNDER_RATE, point.OVER_RATE):
             plan.value(score(rate, model))
@@ -49,11 +51,11 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 
 def answer(evidence: Evidence) -> Answer:
-    scorer, models = evidence.shown.scorer, evidence.settings.models
+    scorer, models = evidence.shown.scorer, evidence.settings.point_models
     biases = [bias_of(scorer, model, evidence.expectations.spread(scorer, model)) for model in models]
     by_actual = scorer.sums.cut_by(evidence.settings.actual.op)
     in_one_period = scorer.dependence.within_one_period
-    adjusted = _adjusted([np.where(by_actual, np.nan, bias.p_value) for bias in biases])
+    adjusted = _adjusted([np.where(by_actual, np.nan, bias.p_value) for bias in biases]) if biases else np.zeros(0)
 
     def mean_of(size: Term, among: Term, model: Model) -> Floats:
         return scorer.sums.total(trace(size, model)) / scorer.sums.total(trace(among, model))
@@ -78,7 +80,15 @@ def answer(evidence: Evidence) -> Answer:
             "estimates": statistic(model.level),
             "note": np.select([by_actual, in_one_period], _UNTESTED, bias.mean_error.notes),
         }
-    return Answer({"bias": evidence.shown.names.table(by_model)})
+    in_order = {model.name: by_model.get(model.name) or _blank(scorer) for model in evidence.settings.models}
+    return Answer({"bias": evidence.shown.names.table(in_order)})
+
+
+def _blank(scorer: Scorer) -> Columns:
+    """For a model without a point prediction."""
+    numbers = {field.name: np.full(len(scorer.sums), np.nan) for field in BIAS if field.type == NUMBER}
+    direction, note = (np.full(len(scorer.sums), text, object) for text in ("unclear", NO_POINT))
+    return numbers | {"n": scorer.sums.n, "direction": direction, "estimates": "bounds", "note": note}
 
 
 def _adjusted(p_values: list[Floats]) -> Floats:

@@ -44,10 +44,11 @@ class Leaks:
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
     plan.histogram(settings.actuals_histogram)
-    for model in settings.models:
+    for model in settings.point_models:
         for term in (*_sides(model), _size(model.prediction), _size(model.actual)):
             plan.sum(term, sliced=False)
         plan.value(score(point.MAE, model))
+    for model in settings.models:
         if model.quantiles:
             plan.sum(trace(quantiles.is_crossed, model), COUNTED, sliced=False)
 
@@ -61,7 +62,10 @@ def answer(evidence: Evidence) -> Answer:
     checks += _lookalikes(sums)
     leaked = _leaked(evidence)
     for model in settings.models:
-        checks += _suspicions(evidence, model, model in leaked)
+        checks += [
+            *(_suspicions(evidence, model, model in leaked) if model.has_point else ()),
+            *_crossings(evidence, model),
+        ]
     actuals = evidence.histogram(settings.actuals_histogram).values
     varies = actuals[0] < actuals[-1]  # a target that never changes is no secret
     return Answer({"checks": [check.as_row() for check in checks]}, Leaks(leaked if varies else []))
@@ -121,6 +125,10 @@ def _suspicions(evidence: Evidence, model: Model, leaked: bool) -> Iterator[Chec
             "Is it on another scale, such as logs or cents?"
         )
         yield Check("scale", Severity.WARNING, message, column, rows)
+
+
+def _crossings(evidence: Evidence, model: Model) -> Iterator[Check]:
+    sums, column = evidence.overall.sums, next(model.prediction.columns())
     if model.quantiles and (crossed := int(sums.overall(trace(quantiles.is_crossed, model), COUNTED))):
         message = f"The quantiles of {model.name} cross in {count(crossed, 'row')}. They are scored as given."
         yield Check("crossed_quantiles", Severity.WARNING, message, column, crossed)

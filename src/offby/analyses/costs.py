@@ -51,7 +51,7 @@ class Scenarios:
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    for model in settings.models:
+    for model in settings.point_models:
         for cost in settings.costs.values():
             for term in (cost.under_part, cost.over_part, cost.unavoidable):
                 plan.sum(trace(term, model))
@@ -65,7 +65,7 @@ def answer(evidence: Evidence) -> Answer:
     settings, sums = evidence.settings, evidence.shown.sums
     by_model = {
         model.name: {scenario: _costs(sums, cost, model) for scenario, cost in settings.costs.items()}
-        for model in settings.models
+        for model in settings.point_models
     }
     cheapest = _cheapest(list(settings.costs), by_model)
     tables = {
@@ -94,7 +94,7 @@ def _cheapest(scenarios: list[str], by_model: Mapping[str, Mapping[str, Columns]
     found: list[Cheapest] = []
     for scenario in scenarios:
         means = {model: costs[scenario]["mean"][OVERALL] for model, costs in by_model.items()}
-        if np.isfinite(list(means.values())).all():
+        if means and np.isfinite(list(means.values())).all():
             before = found[0].model if found else None
             cheapest = min(means, key=lambda model: (means[model], model != before))
             found.append(Cheapest(scenario, cheapest, means[cheapest], changed=before not in (None, cheapest)))
@@ -144,7 +144,7 @@ def _base_cost(settings: ResolvedSettings) -> Cost:
 def _break_evens(settings: ResolvedSettings, sums: SliceView) -> list[Row]:
     """The cheapest model changes exactly where two lines cross."""
     cost = _base_cost(settings)
-    terms = {model.name: _LineTerms.of(cost, model) for model in settings.models}
+    terms = {model.name: _LineTerms.of(cost, model) for model in settings.point_models}
     lines = {model: found.line(sums, bool(cost.penalty)) for model, found in terms.items() if found}
     if not lines or not np.isfinite([(line.height, line.slope) for line in lines.values()]).all():
         return []

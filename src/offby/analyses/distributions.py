@@ -33,7 +33,7 @@ _NARROWEST = 1e-300
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    for model in settings.models:
+    for model in settings.point_models:
         plan.histogram(settings.errors_histogram(model))
     for model in _calibrated(settings):
         plan.histogram(_predictions(model))
@@ -50,7 +50,7 @@ def answer(evidence: Evidence) -> Answer:
 
 def _calibrated(settings: ResolvedSettings) -> Sequence[Model]:
     """The predictions' distributions serve one chart alone, so a run without a report spares itself them."""
-    return settings.models if settings.config.report else ()
+    return settings.point_models if settings.config.report else ()
 
 
 def _predictions(model: Model) -> HistogramOf:
@@ -59,9 +59,9 @@ def _predictions(model: Model) -> HistogramOf:
 
 def _error_bins(evidence: Evidence) -> Iterator[Row]:
     """The same round bins for all models, with an open one at each end."""
-    wanted = {model.name: evidence.settings.errors_histogram(model) for model in evidence.settings.models}
+    wanted = {model.name: evidence.settings.errors_histogram(model) for model in evidence.settings.point_models}
     ends = [evidence.histogram(errors).quantile(level) for errors in wanted.values() for level in _BINNED]
-    low, high = min(ends), max(ends)
+    low, high = min(ends, default=0), max(ends, default=0)
     if not _NARROWEST < high - low < math.inf:
         return
     width = round_step(high - low, MOST_BINS)

@@ -57,7 +57,7 @@ class Offsets:
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    for model in settings.models if settings.cost else ():
+    for model in settings.point_models if settings.cost else ():
         plan.histogram(settings.errors_histogram(model))
         if plan.holdout and not plan.holdout.blocks:
             plan.histogram(_predictions(settings, model))
@@ -67,7 +67,7 @@ def answer(evidence: Evidence) -> Answer | FollowUp:
     if not (cost := evidence.settings.cost):
         return Answer()
     in_halves = _has_fair_halves(evidence)
-    fits = {model: fit for model in evidence.settings.models if (fit := _fit(evidence, cost, model, in_halves))}
+    fits = {model: fit for model in evidence.settings.point_models if (fit := _fit(evidence, cost, model, in_halves))}
 
     def needs_again(plan: Plan) -> None:
         for model, fit in fits.items():
@@ -89,7 +89,7 @@ def _has_fair_halves(evidence: Evidence) -> bool:
     settings = evidence.settings
     if evidence.holdout.blocks:
         return True
-    for model in settings.models:
+    for model in settings.point_models:
         predictions = evidence.histogram(_predictions(settings, model))
         shares = predictions.by_value().weights / predictions.weights.sum()
         if np.sum(shares**2) <= 1 / min(_FEWEST_LUMPS, len(predictions.values) / 2):

@@ -38,9 +38,9 @@ _ROWS_PER_REMOVED = 10  # at least, so that the ranking without the large errors
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    if settings.config.large_errors.top:
+    if settings.config.large_errors.top and settings.point_models:
         plan.rows_to_keep = rows_to_keep(settings)
-    for model in settings.models:
+    for model in settings.models_with_loss:
         plan.value(score(settings.loss, model))
         plan.histogram(settings.errors_histogram(model))
         for beyond in _beyond_threshold(settings, model).values():
@@ -76,6 +76,7 @@ def answer(evidence: Evidence) -> Answer | FollowUp:
 def _on_all_rows(evidence: Evidence) -> list[Row]:
     settings, overall = evidence.settings, evidence.overall
     losses, rows = np.array(list(map(overall.overall_value, settings.scores(settings.loss)))), []
+    with_loss = settings.models_with_loss
     for model, mean_loss, rank in zip(settings.models, losses, _ranks(losses), strict=True):
         beyond = {
             name: int(overall.sums.overall(term, COUNTED)) for name, term in _beyond_threshold(settings, model).items()
@@ -84,8 +85,10 @@ def _on_all_rows(evidence: Evidence) -> list[Row]:
             {
                 "model": model.name,
                 "loss": settings.loss.name,
-                "worst_share": _worst_share(evidence.histogram(settings.errors_histogram(model))),
-                "threshold": settings.config.large_errors.threshold,
+                "worst_share": _worst_share(evidence.histogram(settings.errors_histogram(model)))
+                if model in with_loss
+                else None,
+                "threshold": settings.config.large_errors.threshold if model.has_point else None,
                 "mean_loss": mean_loss,
                 "rank": rank,
                 **beyond,
@@ -95,7 +98,7 @@ def _on_all_rows(evidence: Evidence) -> list[Row]:
 
 
 def _beyond_threshold(settings: ResolvedSettings, model: Model) -> dict[str, Node]:
-    if (threshold := settings.config.large_errors.threshold) is None:
+    if (threshold := settings.config.large_errors.threshold) is None or not model.has_point:
         return {}
     return {
         "n_under": Node(np.less, model.error, Node(-threshold)),
@@ -115,7 +118,7 @@ def _worst_share(errors: Histogram) -> float:
 def _is_ordinary(evidence: Evidence) -> Node | None:
     """True on the rows that are no model's large error. None without a ranking, or with too few rows to remove any."""
     models, kept = evidence.settings.models, evidence.largest_rows
-    if not kept or len(models) == 1:
+    if not kept or len(models) == 1 or not all(model.has_point for model in models):
         return None
     most = evidence.overall.sums.n[OVERALL] // (_ROWS_PER_REMOVED * len(models))
     if not (removed := min(evidence.settings.config.large_errors.top, most, kept.count - 1)):

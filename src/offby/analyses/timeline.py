@@ -22,7 +22,7 @@ def answer(evidence: Evidence) -> Answer:
         return Answer()
     [part], rows = sums.parts, []
     [periods] = part.labels
-    for model in evidence.settings.models:
+    for model in evidence.settings.point_models:
         maes, biases = (score(metric, model).value(sums).tolist() for metric in (point.MAE, point.BIAS))
         for period, n, mae, bias in zip(periods.to_pylist(), sums.n.tolist(), maes, biases, strict=True):
             rows.append({"model": model.name, "period": period or MISSING, "n": n, "mae": mae, "bias": bias})

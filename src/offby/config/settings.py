@@ -160,10 +160,16 @@ class Columns(Section):
 
     @model_validator(mode="after")
     def _distinct_models(self) -> Self:
-        names = [*self.predictions, *self.quantiles]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        if repeated := [name for name in self.predictions if self.predictions.count(name) > 1]:
             raise ValueError(f'the model "{repeated[0]}" is listed twice')
+        if len(self.models) > MAX_MODELS:
+            raise ValueError(f"it names {len(self.models)} models, and the limit is {MAX_MODELS}")
         return self
+
+    @property
+    def models(self) -> list[str]:
+        """One that is among both `predictions` and `quantiles` is a point prediction with a band."""
+        return list(dict.fromkeys([*self.predictions, *self.quantiles]))
 
 
 class Penalty(Section):

@@ -195,7 +195,7 @@ def _other_picks(evidence: Evidence) -> Mapping[Metric, Sequence[str]]:
 
 def _other_aims(settings: ResolvedSettings) -> Mapping[float | None, Sequence[str]]:
     rewarded, aims = settings.deciding.rewarded_level, dict[float | None, list[str]]()
-    for model in settings.models if settings.deciding.rewards else ():
+    for model in settings.point_models if settings.deciding.rewards else ():
         is_near = model.level and rewarded and abs(model.level - rewarded) < _SAME_LEVEL
         if not (model.level == rewarded or is_near or rewarded in dict(model.quantiles)):
             aims.setdefault(model.level, []).append(model.name)

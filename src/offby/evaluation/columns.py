@@ -18,8 +18,13 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
     config, columns, baseline = settings.config, settings.config.columns, settings.baseline
     actual, predictions, costs = settings.actual.op, settings.prediction_columns, settings.costs.values()
     scales = columns_in(scale for scale in (baseline.scale, baseline.rms_scale) if scale)
-    priced = columns_in([settings.weight, *(trace(cost.total, baseline) for cost in costs)])
-    used = [*priced, *(name for name in columns_in(_terms(settings)) if name not in (*scales, *priced))]
+    priced = columns_in(
+        [settings.weight, *(trace(cost.total, model) for cost in costs for model in settings.point_models[:1])]
+    )
+    used = [
+        *priced,
+        *(name for name in columns_in(_terms(settings)) if name not in (*scales, *priced, *settings.bound_columns)),
+    ]
     rates = (rate for cost in costs for rate in (cost.over, cost.under, cost.tolerance, cost.penalty))
     by_period = (spec.column for spec in config.slice_specs if spec.by)
     return Requirements(
@@ -27,7 +32,7 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
         predictions=predictions,
         required=tuple(name for name in used if name not in (actual, *predictions)),
         non_negative=tuple(name for name in [columns.weight, *scales, *rates] if isinstance(name, str)),
-        optional=(*scales, *(spec.column for spec in config.slice_specs if spec.bins)),
+        optional=(*scales, *settings.bound_columns, *(spec.column for spec in config.slice_specs if spec.bins)),
         times=tuple(dict.fromkeys(filter(None, [columns.time, *by_period]))),
         ids=tuple(columns.id),
         blocks=tuple(filter(None, [columns.time, *(spec.column for spec in settings.clusters)])),
@@ -62,7 +67,7 @@ def weighted_loss(settings: ResolvedSettings, model: Model) -> Node:
 
 def rows_to_keep(settings: ResolvedSettings) -> RowsToKeep:
     """One row more than `large_errors` lists, which marks where the large errors end."""
-    requirements, errors = requirements_of(settings), [model.error for model in settings.models]
-    errors += [weighted_loss(settings, model) for model in settings.models if settings.config.columns.weight]
+    requirements, errors = requirements_of(settings), [model.error for model in settings.point_models]
+    errors += [weighted_loss(settings, model) for model in settings.point_models if settings.config.columns.weight]
     top = settings.config.large_errors.top + 1
     return RowsToKeep(top, errors, requirements.ids, requirements.numbers, settings.context)

@@ -28,9 +28,10 @@ class Expectations:
         if not settings.slice_specs:
             return
         plan.histogram(settings.actuals_histogram)
-        for model in settings.models:
+        for model in settings.point_models:
             plan_spread(plan, model)
-            for metric in (settings.loss, point.MSE):
+        for model in settings.models:
+            for metric in (metric for metric in (settings.loss, point.MSE) if not score(metric, model).absent):
                 for term in _powers(metric).terms(model.prediction):
                     plan.sum(term)
                 for term in score(metric, model).totals:
@@ -52,8 +53,8 @@ class Expectations:
         return fit_size_curve(model.prediction, _powers(metric), losses, counted)
 
     def _spread(self, scorer: Scorer, model: Model) -> Spread:
-        if len(scorer.sums) == 1:
-            return Spread.as_seen(1)
+        if len(scorer.sums) == 1 or not model.has_point:
+            return Spread.as_seen(len(scorer.sums))
         return spread_of(scorer, model, self.curve(point.MSE, model))
 
 

@@ -1,9 +1,8 @@
 """The settings, resolved against the input: which models, by which metrics, at what cost."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import count
 from typing import Any
 
 from offby.aggregates.keys import GroupKey, Slicing
@@ -12,21 +11,17 @@ from offby.config import code
 from offby.config.settings import Config, Gate, SliceSpec
 from offby.errors import ConfigError
 from offby.evaluation.costs import costs_of
+from offby.evaluation.models import Sides, models_of, named
 from offby.metrics import catalogue, point
 from offby.metrics.cost import Cost, cost_metric
 from offby.metrics.definition import Best, Metric, Score, score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.ratios import form_of
 from offby.metrics.rows import Model
-from offby.reading.dataset import RMS_SCALE, SCALE
-from offby.words import suggestion
 
 SlicingSpec = tuple[SliceSpec, ...]
-Sides = Mapping[str | None, Mapping[str, str]]  # as `Dataset.sides`
 
 _GATED_SLICE_ROWS = 30  # at least, unless the settings say otherwise
-
-_runs = count()
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class ResolvedSettings:
     @classmethod
     def of(cls, config: Config, sides: Sides) -> "ResolvedSettings":
         """`config` has all its columns' roles filled in."""
-        models = _models(config, sides)
+        models = models_of(config, sides)
         baseline = next(model for model in models if model.baseline is None)
         costs = costs_of(config)
         own = {"cost": cost_metric(costs["base"])} if costs else {}
@@ -91,33 +86,32 @@ class ResolvedSettings:
         return self.config.intervals.level
 
     @property
+    def point_models(self) -> list[Model]:
+        """Those that have an error: all but those that are only bounds."""
+        return [model for model in self.models if model.has_point]
+
+    @property
+    def models_with_loss(self) -> list[Model]:
+        return [model for model in self.models if not score(self.loss, model).absent]
+
+    @property
     def challengers(self) -> list[Model]:
         return [model for model in self.models if model is not self.baseline]
 
     @property
     def prediction_columns(self) -> tuple[str, ...]:
-        """In the wide rows."""
-        return columns_in(term for model in self.models for term in (model.prediction, *dict(model.quantiles).values()))
+        """In the wide rows, those that every scored row has."""
+        own = (
+            [model.prediction, *dict(() if model.band_is_optional else model.quantiles).values()]
+            for model in self.models
+        )
+        return columns_in(term for terms in own for term in terms)
 
     @property
-    def fallbacks(self) -> dict[str, str]:
-        """Each column of a model that falls back, with the other model's column for the same statistic."""
-        found: dict[str, str] = {}
-        for names in self.config.fallback.items():
-            model, other = (_named(self.models, name, "fallback") for name in names)
-            shared = dict(other.quantiles)
-            pairs = [(node, shared[level]) for level, node in model.quantiles if level in shared]
-            pairs += (
-                [(model.prediction, other.prediction)]
-                if model.prediction.is_column and other.prediction.is_column
-                else []
-            )
-            if not pairs:
-                raise ConfigError(
-                    f"{model.name} cannot fall back on {other.name}, which predicts nothing that it does."
-                )
-            found |= {own.op: theirs.op for own, theirs in pairs if own != theirs}
-        return found
+    def bound_columns(self) -> tuple[str, ...]:
+        """Those of the bands that a scored row may lack."""
+        bounds = columns_in(node for model in self.models for _, node in model.quantiles)
+        return tuple(name for name in bounds if name not in self.prediction_columns)
 
     @property
     def cost(self) -> Metric | None:
@@ -128,7 +122,7 @@ class ResolvedSettings:
     def loss(self) -> Metric:
         """The mean per-row loss that findings and large errors are measured in: the deciding metric's, else MAE."""
         if self.deciding.loss is None or any(bound.absent for bound in self.scores(self.deciding)):
-            return point.MAE
+            return point.MAE if self.point_models else catalogue.find("pinball", {})
         return _mean_loss(self.deciding)
 
     @cached_property
@@ -205,44 +199,6 @@ def _mean_loss(metric: Metric) -> Metric:
     return next(plain, None) or Metric(name="loss", loss=metric.loss, domain=metric.domain)
 
 
-def _models(config: Config, sides: Sides) -> tuple[Model, ...]:
-    """All but the baseline refer to it."""
-    columns = config.columns
-    scale = columns.scale or (SCALE if config.training else None)
-    rms_scale = columns.rms_scale or (RMS_SCALE if config.training else None)
-    assert columns.actual
-    shared: dict[str, Any] = {"actual": Node(columns.actual), "scale": scale and Node(scale)}
-    shared |= {"rms_scale": rms_scale and Node(rms_scale), "run": next(_runs)}
-    models = []
-    for side, wide in sides.items():
-        for column in columns.predictions:
-            name, node = column if side is None else side, Node(wide[column])
-            level = config.estimates.get(name)
-            models.append(
-                Model(name, prediction=node, level=level, quantiles=((level, node),) if level else (), **shared)
-            )
-        for name, levels in columns.quantiles.items():
-            quantiles = tuple((level, Node(wide[column])) for level, column in sorted(levels.items()))
-            level, node = min(quantiles, key=lambda quantile: abs(quantile[0] - 0.5))
-            models.append(
-                Model(name if side is None else side, prediction=node, level=level, quantiles=quantiles, **shared)
-            )
-    for name in config.estimates:
-        _named(models, name, "estimates")
-    for name in (name for pair in config.fallback.items() for name in pair):
-        _named(models, name, "fallback")
-    last_resort = next((name for name in config.fallback.values() if name not in config.fallback), models[0].name)
-    baseline = _named(models, config.baseline or last_resort, "baseline")
-    return tuple(model if model is baseline else replace(model, baseline=baseline) for model in models)
-
-
-def _named(models: Iterable[Model], name: str, setting: str) -> Model:
-    by_name = {model.name: model for model in models}
-    if name not in by_name:
-        raise ConfigError(f'`{setting}` names the model "{name}", and there is none. {suggestion(name, list(by_name))}')
-    return by_name[name]
-
-
 def _own_metrics(asked: list[Any]) -> dict[str, Metric]:
     own: dict[str, Metric] = {}
     for metric in (metric for metric in asked if not isinstance(metric, str)):
@@ -262,7 +218,12 @@ def _defaults(config: Config, models: Iterable[Model]) -> list[str]:
     names += ["mase"] if config.columns.scale or config.training else []
     names += ["rmsse"] if config.columns.rms_scale or config.training else []
     if config.columns.quantiles:
-        names += catalogue.quantile_names(sorted({level for model in models for level, _ in model.quantiles}))
+        levels = sorted({level for model in models for level, _ in model.quantiles})
+        only_bands = set(config.columns.quantiles) <= set(config.columns.predictions) and len(levels) == 2 * len(
+            catalogue.bands_of(levels)
+        )
+        names += catalogue.band_names(levels) if only_bands else catalogue.quantile_names(levels)
+        names += ["per_series(scaled_crps)"] if config.columns.series else []
     return names
 
 
@@ -270,7 +231,7 @@ def _gate(
     gate: Gate, config: Config, own: Mapping[str, Metric], models: tuple[Model, ...], baseline: Model
 ) -> ResolvedGate:
     metric, paired = catalogue.find(gate.metric, own), gate.against == "baseline"
-    judged = (_named(models, gate.model, "gates"),) if gate.model else models
+    judged = (named(models, gate.model, "gates"),) if gate.model else models
     judged = tuple(model for model in judged if not (paired and model is baseline))
     if not judged:
         raise ConfigError(f"A gate on {metric.name} compares the baseline, {baseline.name}, with itself.")

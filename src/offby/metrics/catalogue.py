@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -51,15 +51,22 @@ def find(text: str, own: Mapping[str, Metric]) -> Metric:
     raise ConfigError(f'There is no metric "{text}". {suggestion(name, [*own, *PLAIN, *BY_NUMBER, *BY_METRIC])}')
 
 
-def quantile_names(levels: list[float]) -> list[str]:
+def bands_of(levels: Sequence[float]) -> list[float]:
+    """The sizes of the central bands that these quantile levels make."""
+    lows = (low for low in levels if low < 0.5 and any(math.isclose(1 - low, high) for high in levels))
+    return [float(f"{1 - 2 * low:.11g}") for low in lows]
+
+
+def band_names(levels: Sequence[float]) -> list[str]:
+    """The metrics that suit the bands around a point prediction."""
+    names = ("coverage", "interval_width", "interval_score")
+    return [*(f"{name}({band:.11g})" for band in bands_of(levels) for name in names), "scaled_crps"]
+
+
+def quantile_names(levels: Sequence[float]) -> list[str]:
     """The metrics that suit models with these quantile levels."""
-    bands = [1 - 2 * low for low in levels if low < 0.5 and any(math.isclose(1 - low, high) for high in levels)]
-    return [
-        "pinball",
-        *(f"{name}({level:.12g})" for name in ("pinball", "observed_level") for level in levels),
-        *(f"{name}({band:.11g})" for band in bands for name in ("coverage", "interval_width", "interval_score")),
-        "crossed_rate",
-    ]
+    by_level = (f"{name}({level:.12g})" for name in ("pinball", "observed_level") for level in levels)
+    return ["pinball", *by_level, *band_names(levels), "crossed_rate"]
 
 
 @lru_cache(maxsize=256)

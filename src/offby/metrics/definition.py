@@ -258,8 +258,8 @@ def score(metric: Metric, model: Model) -> Score:
             _require_fixed_terms(bound)
         if metric.per_series and bound.orders:
             raise ConfigError(f"The metric {metric.name} cannot be had: Gini is taken over all rows, not per series.")
-        if metric.domain:
-            bound.outside = Node(np.logical_not, trace(metric.domain.holds, model))
+        if metric.domain and (holds := trace(metric.domain.holds, model)) != ONE:
+            bound.outside = Node(np.logical_not, holds)
     except NotApplicable as reason:
         return Score(metric, model, absent=str(reason))
     return bound

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offby.metrics.definition import Best, Metric, Unit
+from offby.metrics.definition import Best, Domain, Metric, Unit
 from offby.metrics.expression import Floats, Truths
-from offby.metrics.point import NON_NEGATIVE
+from offby.metrics.point import NON_NEGATIVE, absolute_actual
 from offby.metrics.rows import Rows
+
+_PREDICTED = Domain(lambda rows: rows.has_quantiles, "a missing bound")
 
 
 def _pinball(rows: Rows, level: float) -> Floats:
@@ -31,10 +33,13 @@ def is_crossed(rows: Rows) -> Any:
     return reduce(np.logical_or, crossings) if crossings else 0
 
 
+def _mean_pinball(rows: Rows) -> Floats:
+    return reduce(np.add, [_pinball(rows, level) for level in rows.levels]) * (1 / len(rows.levels))
+
+
 def pinball(level: float | None = None) -> Metric:
     def loss(rows: Rows) -> Floats:
-        levels = rows.levels if level is None else [level]
-        return reduce(np.add, [_pinball(rows, other_level) for other_level in levels]) * (1 / len(levels))
+        return _mean_pinball(rows) if level is None else _pinball(rows, level)
 
     return Metric(
         name="pinball",
@@ -44,6 +49,7 @@ def pinball(level: float | None = None) -> Metric:
         rewards=level,
         range=NON_NEGATIVE,
         unit=Unit.TARGET,
+        domain=_PREDICTED,
     )
 
 
@@ -61,6 +67,7 @@ def observed_level(level: float) -> Metric:
         rewards=level,
         range=(0.0, 1.0),
         unit=Unit.SHARE,
+        domain=_PREDICTED,
     )
 
 
@@ -78,6 +85,7 @@ def coverage(nominal: float) -> Metric:
         nominal=nominal,
         range=(0.0, 1.0),
         unit=Unit.SHARE,
+        domain=_PREDICTED,
     )
 
 
@@ -92,6 +100,7 @@ def interval_width(nominal: float) -> Metric:
         formula="mean(high − low)",
         value=lambda sums: sums.mean(width),
         unit=Unit.TARGET,
+        domain=_PREDICTED,
     )
 
 
@@ -104,9 +113,21 @@ def interval_score(nominal: float) -> Metric:
         loss=lambda rows: (_pinball(rows, tail) + _pinball(rows, 1 - tail)) * (1 / tail),
         range=NON_NEGATIVE,
         unit=Unit.TARGET,
+        domain=_PREDICTED,
     )
 
 
+SCALED_CRPS = Metric(
+    name="scaled_crps",
+    summary="Twice the mean pinball loss, as a share of volume. Choose it to rank whole bands across scales.",
+    formula="2 sum(mean pinball over the levels) / sum(abs(y))",
+    loss=_mean_pinball,
+    value=lambda sums: 2 * sums.total(_mean_pinball) / sums.total(absolute_actual),
+    range=NON_NEGATIVE,
+    unit=Unit.SHARE,
+    domain=_PREDICTED,
+    undefined="every actual is zero",
+)
 CROSSED_RATE = Metric(
     name="crossed_rate",
     summary="Share of rows where a lower quantile exceeds a higher one. Choose it to gate on consistency.",
@@ -114,4 +135,5 @@ CROSSED_RATE = Metric(
     value=lambda sums: sums.mean(is_crossed),
     range=(0.0, 1.0),
     unit=Unit.SHARE,
+    domain=_PREDICTED,
 )

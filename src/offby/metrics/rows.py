@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from offby.errors import ConfigError
 from offby.metrics.expression import Floats, Node, Traced, as_node
+
+NO_POINT = "the model has bounds, and no point prediction"
 
 
 class NotApplicable(Exception):
@@ -29,6 +31,8 @@ class Model:
     baseline: "Model | None" = None
     scale: Node | None = None
     rms_scale: Node | None = None
+    has_point: bool = True  # without one, `prediction` is the middle of its band, and tells only of its size
+    band_is_optional: bool = False  # whether a scored row may lack its quantiles
     run: int = 0  # keeps cached traces to one evaluation, since a user's function may read a variable that changes
 
     @property
@@ -48,6 +52,8 @@ class Rows:
 
     @property
     def prediction(self) -> Floats:
+        if not self._model.has_point:
+            raise NotApplicable(NO_POINT)
         return self._values(self._model.prediction)
 
     @property
@@ -72,6 +78,12 @@ class Rows:
             if abs(known - level) < 1e-9:
                 return self._values(node)
         raise NotApplicable(f"the model does not predict the {level:g} quantile")
+
+    @property
+    def has_quantiles(self) -> Any:
+        """True in the rows that have all of them."""
+        present = [self.quantile(level) == self.quantile(level) for level in self.levels]
+        return reduce(np.logical_and, present) if self._model.band_is_optional else True
 
     def scale(self, *, rms: bool = False) -> Floats:
         """The series' naive in-sample error: its mean absolute size, or its root mean square."""

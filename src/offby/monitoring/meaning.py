@@ -32,7 +32,7 @@ def settings_behind(config: Mapping[str, Any], metric: str) -> list[Any]:
         "skill": config["baseline"],
         "per_series": columns["series"],
     }
-    depends |= {} if "pinball(" in metric else {"pinball": levels}
+    depends |= {"scaled_crps": levels} | ({} if "pinball(" in metric else {"pinball": levels})
     return [columns["actual"], columns["weight"], *(value for word, value in depends.items() if word in words)]
 
 

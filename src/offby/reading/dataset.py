@@ -108,7 +108,7 @@ class Dataset:
     def columns_of(self, model: str) -> list[str]:
         """In the wide rows: that of its point prediction or else, without one, those of its quantiles."""
         columns, side = self.config.columns, model if model in self.sides else None
-        name = [*columns.predictions, *columns.quantiles][0] if side else model
+        name = columns.models[0] if side else model
         own = [name] if name in columns.predictions else columns.quantiles[name].values()
         return [self.sides[side][column] for column in own]
 

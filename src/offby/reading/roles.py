@@ -1,11 +1,12 @@
 """Which column plays which part, where the settings leave that to convention. `init` guesses by the same rules."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from offby.config.settings import MAX_MODELS, Columns, Config
 from offby.errors import ConfigError, InputRefused
+from offby.reading.bounds import PROPHETS_BAND, bound_named, quantiles_among
 from offby.reading.files import Described, find_column
 from offby.reading.values import is_fractional, is_number, is_time
 from offby.words import listing
@@ -18,12 +19,6 @@ HORIZON = "horizon"
 WEIGHT_NAME = r"(.*_)?(weights?|exposure)"
 _PREDICTION_NAME = re.compile(r"(?is)(.*[_ -])?(preds?|predictions?|predicted|forecast|yhat|y_hat)([_ -].*)?")
 
-# What forecasting libraries write beside a model's column: Nixtla's ETS-lo-80, NHITS-hi-80.0, NHITS-median,
-# NHITS_ql0.1 and TimeGPT-q-10, Prophet's yhat_lower, and the plainer pred_upper and forecast_q90.
-_BOUND = re.compile(
-    r"(?is)(?P<model>.+?)(?:-(?:lo|hi)-[\d.]+|[-_ ](?:lower|upper)(?:[-_ ](?:bound|[\d.]+))?|[-_]ql?-?(?P<level>[\d.]+)"
-    r"|-(?P<median>median))"
-)
 _PARAMETER = re.compile(r"(?s)(?P<model>.+)-(loc|scale|df|mu|log_mu|rho|total_count|logits|probs|(mu|std|lambda)-\d+)")
 _PROPHET_PARTS = {"trend", "cap", "floor", "additive_terms", "multiplicative_terms"}
 _NO_FORECAST = re.compile(
@@ -43,19 +38,18 @@ class ModelGuess:
     """Every numeric column that has no other role is in one of these."""
 
     points: list[str] = field(default_factory=list)
-    medians: dict[str, str] = field(default_factory=dict)  # per model that has only quantiles, its median's column
-    bounds: list[str] = field(default_factory=list)
+    quantiles: dict[str, dict[float, str]] = field(default_factory=dict)  # the bands of those, and other models
+    bounds: list[str] = field(default_factory=list)  # that belong to no model, or are of no known level
     others: list[str] = field(default_factory=list)
 
     @property
     def models(self) -> list[str]:
-        return [*self.points, *self.medians]
+        return list(dict.fromkeys([*self.points, *self.quantiles]))
 
     @property
     def roles(self) -> dict[str, object]:
         """As keys of `columns`."""
-        quantiles = {model: {0.5: column} for model, column in self.medians.items()}
-        return {role: names for role, names in (("predictions", self.points), ("quantiles", quantiles)) if names}
+        return {role: names for role, names in (("predictions", self.points), ("quantiles", self.quantiles)) if names}
 
     @property
     def left_out(self) -> list[str]:
@@ -118,14 +112,19 @@ def backtest(config: Config, files: Sequence[Described]) -> Resolved | None:
         found["id"] = keys = [given.series, *keys]
     words = f"Read as a backtest: the id is {listing(keys)}, the actual is {found['actual']}"
     if prediction_columns(given):
-        return Resolved(given.model_copy(update=found), f"{words}.")
+        numeric = (name for name in file.names if is_number(file.type_of(name)) and name not in given.predictions)
+        bands = {} if given.quantiles else _bands_around(given.predictions, quantiles_among(numeric))
+        found["quantiles"] = given.quantiles or bands
+        return Resolved(given.model_copy(update=found), " ".join([f"{words}.", *_about_bands(bands)]))
     guess = guess_models(file, [*keys, "y", *mentioned(config)], is_backtest=True)
     if not guess.models:
         why = " ".join([f"Refused {file.label}: it has no numeric column to take as a model.", *guess.left_out])
         raise InputRefused(f"{why} Name one with --prediction.")
     if len(guess.models) > MAX_MODELS:
         raise InputRefused(f"Refused {file.label}: {len(guess.models)} models, and the limit is {MAX_MODELS}.")
-    words = " ".join([f"{words} and the models are {listing(guess.models, 30)}.", *guess.left_out])
+    words = " ".join(
+        [f"{words} and the models are {listing(guess.models, 30)}.", *_about_bands(guess.quantiles), *guess.left_out]
+    )
     return Resolved(given.model_copy(update=found | guess.roles), words)
 
 
@@ -140,21 +139,42 @@ def guess_models(file: Described, taken: Collection[str], is_backtest: bool) -> 
     candidates = [name for name in numeric if name not in bounds and not _is_no_forecast(name, file.names)]
     named = [n for n in free if _PREDICTION_NAME.fullmatch(n) and n not in bounds and not is_time(file.type_of(n))]
     points = candidates if is_backtest else named or [n for n in candidates if is_fractional(file.type_of(n))]
-    medians = {
-        found["model"]: found.string
-        for found in map(_BOUND.fullmatch, bounds)
-        if found and (found["median"] or found["level"] in ("50", "50.0", "0.5", "0.50"))
-        if found["model"] not in file.names and (is_backtest or not points)
+    found = quantiles_among(name for name in bounds if name in numeric)
+    quantiles = _bands_around(points, found) if is_backtest else {}
+    if is_backtest or not points:
+        quantiles |= {
+            model: levels
+            for model, levels in found.items()
+            if model not in file.names and min(levels) <= 0.5 <= max(levels)
+        }
+    bounds = [name for name in bounds if not any(name in levels.values() for levels in quantiles.values())]
+    others = [name for name in numeric if name not in points and not _is_bound(name, file.names)]
+    return ModelGuess(points, quantiles, bounds, others)
+
+
+def _bands_around(points: Sequence[str], found: Mapping[str, dict[float, str]]) -> dict[str, dict[float, str]]:
+    """A median beside a point prediction is no part of its band."""
+    bands = {
+        model: {level: name for level, name in found.get(model, {}).items() if not name.endswith("-median")}
+        for model in points
     }
-    bounds = [name for name in bounds if name not in medians.values()]
-    others = [name for name in numeric if name not in (*points, *medians.values(), *bounds)]
-    return ModelGuess(points, medians, bounds, others)
+    return {model: levels for model, levels in bands.items() if len(levels) > 1}
+
+
+def _about_bands(quantiles: Mapping[str, Mapping[float, str]]) -> list[str]:
+    """In sentences."""
+    sentences = [f"Bounds are read as the bands of {listing(quantiles, 30)}."] if quantiles else []
+    if "yhat_lower" in quantiles.get("yhat", {}).values():
+        sentences.append(
+            f"That of yhat is taken to be {PROPHETS_BAND}%, Prophet's default; else set `columns.quantiles`."
+        )
+    return sentences
 
 
 def _is_bound(name: str, names: list[str]) -> bool:
     """Whether a column describes another's uncertainty."""
     parameter = _PARAMETER.fullmatch(name)
-    return bool(_BOUND.fullmatch(name) or (parameter and parameter["model"] in names))
+    return bool(bound_named(name) or (parameter and parameter["model"] in names))
 
 
 def _is_no_forecast(name: str, names: list[str]) -> bool:
@@ -176,7 +196,7 @@ def _one_of(names: Sequence[str], files: Sequence[Described], what: str, option:
 def _check(columns: Columns, config: Config, by_file: bool, separate_outcomes: bool) -> None:
     if columns.model and by_file:
         raise ConfigError("Models are named both by `columns.model` and under `predictions`. Keep one of the two.")
-    if (columns.model or by_file) and len(columns.predictions) + len(columns.quantiles) != 1:
+    if (columns.model or by_file) and len(columns.models) != 1:
         raise ConfigError("Where a column or a file names the model, `columns.predictions` must be one column.")
     if (columns.model or by_file or separate_outcomes) and not columns.id:
         raise ConfigError("Rows are matched on their id and never by position. Set `columns.id` (--id).")

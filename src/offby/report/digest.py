@@ -137,7 +137,7 @@ class Digest:
 
     def bias_words(self, row: Row) -> str:
         if row["bias"] is None:
-            return "undefined"
+            return "no point prediction" if row["estimates"] == "bounds" else "undefined"
         lean = f"{'under' if row['bias'] < 0 else 'over'}predicts by {amount(abs(row['bias']), self.unit)}"
         if row["estimates"] != "mean":
             judged = {"unclear": "no clear bias", "under": "too low", "over": "too high"}[row["direction"]]

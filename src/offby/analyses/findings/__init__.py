@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offby.analyses.findings.kinds import BIASED, Test, Tests
+from offby.analyses.findings.kinds import BIASED, PINBALL, Test, Tests, bands_to_test
 from offby.analyses.findings.overlaps import Overlaps
 from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence, Sliced
@@ -56,10 +56,14 @@ class _Failure:
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    for model in settings.models:
+    for model in settings.point_models:
         plan_bias(plan, model)
-        plan.estimate(score(settings.loss, model))
         plan.value(score(point.MSE, model))
+    for model in settings.models:
+        plan.estimate(score(settings.loss, model))
+        for band in bands_to_test(model) if settings.slice_specs else ():
+            plan.estimate(band, tested=True)
+            plan.value(score(PINBALL, model))
     for model in settings.challengers:
         plan.contrast(score(settings.loss, model), score(settings.loss, settings.baseline), tested=True)
 

@@ -1,21 +1,24 @@
 """The ways in which a model may fail in a slice, each tested in every slice."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from offby.evaluation.evidence import Evidence
-from offby.metrics import point
-from offby.metrics.definition import score
-from offby.metrics.expression import Floats
+from offby.metrics import catalogue, point
+from offby.metrics.definition import Score, score
+from offby.metrics.expression import ONE, Floats
 from offby.metrics.rows import Model
 from offby.stats.bias import Bias, bias_of
+from offby.stats.sizes import FLAT
 from offby.stats.slices import AgainstExpected, against_expected, among_peers
 from offby.words import amount, metric_title, metric_value, percent, statistic
 
 BIASED = "biased"
+PINBALL = catalogue.find("pinball", {})
+_MORE_MISSES = 1.2  # times what a band allows itself: fewer are not worth a finding
 _SAME_SIZES = 0.05  # where the expected loss is within this share of the other rows', a message names theirs
 
 
@@ -28,24 +31,35 @@ class Test:
     words: Callable[[int], str]  # for one slice
 
 
+def bands_to_test(model: Model) -> list[Score]:
+    """The coverage of each."""
+    sizes = catalogue.bands_of([level for level, _ in model.quantiles])
+    return [score(catalogue.find(f"coverage({size:.11g})", {}), model) for size in sizes]
+
+
 class Tests:
     """Those of one model."""
 
     def __init__(self, evidence: Evidence, model: Model) -> None:
         self._settings, self._scorer, self._model = evidence.settings, evidence.searched.scorer, model
         self._expectations, self._score = evidence.expectations, score(evidence.settings.loss, model)
-        self._curve = self._expectations.curve(self._settings.loss, model)
+        self._curve = FLAT if self._score.absent else self._expectations.curve(self._settings.loss, model)
         self.loss = self._scorer.value(self._score).value
-        self.weight = self._scorer.sums.total(self._score.mean_terms.counts)
+        self.weight = self._scorer.sums.total(ONE if self._score.absent else self._score.mean_terms.counts)
 
     def __iter__(self) -> Iterator[Test]:
-        yield self._biased()
-        yield self._worse_than_rest()
-        if self._model is not self._settings.baseline:
-            yield self._worse_than_baseline()
+        if self._model.has_point:
+            yield self._biased()
+        if not self._score.absent:
+            yield self._worse_than_rest()
+            if self._model is not self._settings.baseline:
+                yield self._worse_than_baseline()
+        yield from map(self._band_fails, bands_to_test(self._model))
 
     @cached_property
     def against_expected(self) -> AgainstExpected:
+        if self._score.absent:
+            return AgainstExpected(self.loss, self.loss, self._scorer.estimate(self._score))
         return against_expected(self._scorer, self._score, self._curve)
 
     def _biased(self) -> Test:
@@ -97,6 +111,22 @@ class Tests:
         p_value[scorer.dependence.within_one_period] = np.nan
         words = partial(self._against, self.loss - behind.value, f"for {baseline.name}")
         return Test(self._model, "worse_than_baseline", self.weight * behind.value, p_value, words)
+
+    def _band_fails(self, coverage: Score) -> Test:
+        """Only by being too narrow: a band around counts or zeros cannot help covering more than it claims."""
+        scorer, nominal = self._scorer, coverage.metric.nominal
+        found, allowed = scorer.estimate(coverage, tested=True), min(_MORE_MISSES * (1 - nominal), 1 - nominal / 2)
+        variance = allowed * (1 - allowed)  # of one row under the null, as the floor for a slice that misses always
+        floor = np.sqrt(variance / np.where(found.flat, scorer.dependence.units, scorer.effective_rows))
+        skew = (1 - 2 * allowed) / np.sqrt(variance * scorer.effective_rows)
+        misses = replace(found, value=1 - found.value - allowed, skew=-np.abs(skew)).with_se_of_at_least(floor)
+        p_value = np.where(scorer.dependence.within_one_period, np.nan, among_peers(scorer, misses).p_of_excess())
+        loss = scorer.value(score(PINBALL, self._model)).value if self._score.absent else self.loss
+
+        def words(position: int) -> str:
+            return f"has too narrow a {nominal * 100:g}% band, which covers {percent(found.value[position])}"
+
+        return Test(self._model, "band_fails", self.weight * loss * (nominal - found.value), p_value, words)
 
     def _against(self, others: Floats, whose: str, position: int) -> str:
         loss, unit = self._settings.loss, self._settings.config.unit

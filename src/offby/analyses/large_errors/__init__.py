@@ -64,12 +64,12 @@ class _Listed:
 
 
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
-    if not settings.config.large_errors.top:
+    if not (settings.config.large_errors.top and settings.point_models):
         return
     plan.rows_to_keep = rows_to_keep(settings)
-    for wanted in (settings.actuals_histogram, *map(settings.errors_histogram, settings.models)):
+    for wanted in (settings.actuals_histogram, *map(settings.errors_histogram, settings.point_models)):
         plan.histogram(wanted)
-    for model in settings.models:
+    for model in settings.point_models:
         plan.value(score(settings.loss, model))
         for term in _sizes(model) if settings.config.columns.time else ():
             plan.sum(term)
@@ -82,7 +82,7 @@ def answer(evidence: Evidence) -> Answer:
     settings, top = evidence.settings, evidence.settings.config.large_errors.top
     rows, occupancies = _Rows(settings, kept), list(_occupancies(evidence, kept))
     by_size, each_way, costliest, effects = list[_Listed](), list[_Listed](), list[_Listed](), []
-    for number, (model, errors) in enumerate(zip(settings.models, rows.errors, strict=True)):
+    for number, (model, errors) in enumerate(zip(settings.point_models, rows.errors, strict=True)):
         both = largest(np.abs(errors), top)
         sides = [largest(np.where(sign * errors > 0, sign * errors, -1), min(top, EACH_WAY)) for sign in (-1, 1)]
         losses = kept.evaluate(weighted_loss(settings, model))
@@ -114,7 +114,7 @@ def _period_totals(evidence: Evidence, model: Model) -> PeriodTotals | None:
 
 def _with_losses(table: pa.Table, lists: list[_Listed], evidence: Evidence, kept: KeptRows) -> pa.Table:
     settings, columns = evidence.settings, defaultdict[str, list[Floats]](list)
-    for model, listed in zip(settings.models, lists, strict=True):
+    for model, listed in zip(settings.point_models, lists, strict=True):
         losses = kept.evaluate(weighted_loss(settings, model))[listed.rows]
         columns["weight"].append(kept.evaluate(settings.weight)[listed.rows])
         columns["weighted_loss"].append(losses)
@@ -136,13 +136,17 @@ def _occupancies(evidence: Evidence, kept: KeptRows) -> Iterator[Occupancy]:
 
 class _Rows:
     def __init__(self, settings: ResolvedSettings, kept: KeptRows) -> None:
-        self._names, self._kept, cost = [model.name for model in settings.models], kept, settings.costs.get("base")
+        self._names, self._kept, cost = (
+            [model.name for model in settings.point_models],
+            kept,
+            settings.costs.get("base"),
+        )
         self.actuals = kept.evaluate(settings.actual)
-        self.predictions = np.array([kept.evaluate(model.prediction) for model in settings.models])
+        self.predictions = np.array([kept.evaluate(model.prediction) for model in settings.point_models])
         self.errors = self.predictions - self.actuals
         self._costs = np.full_like(self.errors, np.nan)
         if cost:
-            self._costs = np.array([kept.evaluate(trace(cost.total, model)) for model in settings.models])
+            self._costs = np.array([kept.evaluate(trace(cost.total, model)) for model in settings.point_models])
         context = list(zip(*(column.to_pylist() for column in kept.context.values()), strict=True))
         self._context = _as_json(list(kept.context), context or [()] * kept.count)
         self._all_predictions = _as_json(self._names, self.predictions.T.tolist())

@@ -18,7 +18,7 @@ class Errors(Section):
     def over_time(self) -> Iterator[Plot]:
         digest = self.digest
         by_model = {m: [r for r in digest.rows("timeline", model=m) if r["period"] != MISSING] for m in self.plotted}
-        if len(periods := [row["period"] for row in by_model[self.plotted[0]]]) < 2:
+        if len(periods := [row["period"] for row in max(by_model.values(), key=len)]) < 2:
             return
         x = Axis(
             f"{digest.config['columns']['time']}, by {digest.record['intervals']['window']['by']}", few_labels(periods)
@@ -108,7 +108,8 @@ class Errors(Section):
 
     def _listed(self, found: list[Row], more: dict[str, list[str]]) -> Grid:
         """`more` has further columns, by title."""
-        models, rows = self.digest.chosen_first[:MOST_LISTED_MODELS], []
+        predicting, rows = json.loads(found[0]["predictions"]), []
+        models = [model for model in self.digest.chosen_first if model in predicting][:MOST_LISTED_MODELS]
         for position, row in enumerate(found):
             predictions, context = json.loads(row["predictions"]), json.loads(row["context"])
             facts = [f"{name}: {MISSING if value is None else value}" for name, value in list(context.items())[:8]]
