@@ -12,10 +12,11 @@ from offby.analyses.decomposition import Decompositions, Parts
 from offby.analyses.large_errors.effects import SuspectEffects, SuspectRows
 from offby.analyses.offsets import Offset, Offsets
 from offby.decision.checks import GateCheck
-from offby.decision.shipping import Rival, Shipping, Standing, choose, rivals_of
+from offby.decision.shipping import Shipping, choose
 from offby.evaluation.answers import Answers
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
+from offby.evaluation.standings import Rival, Standing, rivals_of
 from offby.metrics import point
 from offby.metrics.definition import Metric, Score, score
 from offby.metrics.rows import Model

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from offby.analyses.constant import SAME_VALUE
 from offby.analyses.offsets import ALL_ROWS_MEASURED
 from offby.decision.news import News
-from offby.decision.shipping import Rival, Standing
 from offby.decision.verdict import Verdict
 from offby.evaluation.settings import ResolvedSettings
+from offby.evaluation.standings import Rival, Standing
 from offby.metrics.definition import Best
 from offby.metrics.rows import Model
 from offby.stats.scorer import NO_INTERVAL
