@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 LOWEST := .venv-lowest
-CORE_TESTS := tests/test_arrays.py tests/test_cli.py tests/test_examples.py \
+CORE_TESTS := tests/test_arrays.py tests/test_cli.py tests/test_examples.py tests/test_forecasts.py \
   tests/reading/test_files.py tests/reading/test_matching.py tests/metrics/test_definitions.py tests/validation
 
 .PHONY: demo test test-lowest lint benchmark constraints

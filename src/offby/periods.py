@@ -22,7 +22,7 @@ def bounds(by: str, label: str) -> Bounds:
     start = _start(by, label)
     if by in _LENGTHS:
         return Bounds(start.timestamp(), start.timestamp() + _LENGTHS[by])
-    following = (start + timedelta(days=366 if by == "year" else 31)).replace(day=1)
+    following = (start + timedelta(days={"year": 366, "quarter": 92}.get(by, 31))).replace(day=1)
     return Bounds(start.timestamp(), following.timestamp())
 
 
@@ -40,5 +40,7 @@ def in_words(by: str, label: str, today: str) -> str:
 
 
 def _start(by: str, label: str) -> datetime:
+    if by == "quarter":
+        return _start("month", f"{label[:-3]}-{3 * int(label[-1]) - 2:02d}")
     ending = {"week": "-1", "month": "-01", "year": "-01-01"}.get(by, "")
     return datetime.fromisoformat(label + ending).replace(tzinfo=UTC)

@@ -19,6 +19,8 @@ from offby.errors import ConfigError
 from offby.evaluation.answers import Answers, answer_all
 from offby.evaluation.columns import needs_of, requirements_of
 from offby.evaluation.evidence import Evidence
+from offby.evaluation.level_sums import measure_levels
+from offby.evaluation.levels import Level, levels_of
 from offby.evaluation.measuring import design_of, measure
 from offby.evaluation.models import fallbacks_of
 from offby.evaluation.settings import ResolvedSettings
@@ -68,6 +70,12 @@ def score(config: Config, inputs: list[Input], history: History, progress: Progr
         )
         needs = [*(analysis.needs for analysis in ANALYSES), summing.needs, decision.needs]
         evidence = measure(rows.settings, design, needs, rows.passes, rows.report, rows.checks)
+        at_levels = [*(analysis.needs_at_levels for analysis in ANALYSES), decision.needs]
+        summed = measure_levels(rows.settings, rows.levels, at_levels, rows.dataset, rows.passes, history.bin_edges())
+        evidence, design = (
+            replace(evidence, levels=summed.evidence),
+            replace(design, bin_edges={**summed.bin_edges, **design.bin_edges}),
+        )
         answers = answer_all(ANALYSES, evidence, rows.passes)
     return Scored(evidence, answers, record.Provenance(config, inputs, record.rows(rows.dataset, rows.report), design))
 
@@ -96,7 +104,7 @@ def decide(scored: Scored, history: History) -> Run:
             *record.replay_checks(scored.provenance),
         ]
         made = decision.decide(evidence, scored.answers, partial(history.last_passed, opened), monitor, history.skipped)
-        opened["judged_against"] = judged_against(history, opened, evidence.settings.gates)
+        opened["judged_against"] = judged_against(history, opened, evidence.settings.all_gates)
         return record.assemble(opened, contents | {"gates": made.gates}, made, history, tonight)
 
     return history.with_sums(decided) if tonight else decided([])
@@ -127,6 +135,7 @@ def validate(config: Config, inputs: list[Input], progress: Progress | None = No
 class OpenRows:
     dataset: Dataset
     settings: ResolvedSettings
+    levels: list[Level]
     passes: Passes
     report: ValidationReport
 
@@ -142,7 +151,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
         with warming.warming_up():
             dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
             settings = ResolvedSettings.of(dataset.config, dataset.sides)
-            requirements = requirements_of(settings)
+            requirements, levels = requirements_of(settings), levels_of(settings)
             source = dataset.source(needs_of(settings, requirements), fallbacks_of(settings.models, dataset.config))
         runner: Runner = Threads(threads, progress)
         if config.dask:
@@ -156,7 +165,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
             from offby.engine.schema_pass import check_own_schema
 
             check_own_schema(dataset, passes, report)
-        yield OpenRows(dataset, settings, passes, report)
+        yield OpenRows(dataset, settings, levels, passes, report)
 
 
 def _threads(config: Config) -> int:

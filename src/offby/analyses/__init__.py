@@ -9,6 +9,7 @@ _MODULES = [
     "scores",
     "bias",
     "comparisons",
+    "levels",
     "costs",
     "offsets",
     "constant",

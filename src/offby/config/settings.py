@@ -25,6 +25,7 @@ from offby.words import MISSING, suggestion
 
 MAX_MODELS = 100
 MAX_SLICINGS = 200
+MAX_LEVELS = 50
 MAX_BINS = 1000
 
 T = TypeVar("T")
@@ -216,6 +217,7 @@ class Gate(Section):
     per: Slicing | None = None
     where: dict[str, Annotated[Text, BeforeValidator(lambda label: MISSING if label is None else label)]] = {}
     min_rows: int | None = Field(None, ge=0)
+    level: str | None = None
 
     @model_validator(mode="after")
     def _one_bound(self) -> Self:
@@ -229,6 +231,10 @@ class Gate(Section):
             raise ValueError("give `sure` or `clearly`, not both")
         if self.sure and self.against == "reference":
             raise ValueError("`against: reference` fails only for a clear change, so it takes no `sure`")
+        if self.level and self.against == "reference":
+            raise ValueError("the history has no levels, so `against: reference` takes no `level`")
+        if self.level and self.against == "previous" and (self.per or self.where):
+            raise ValueError("a level's slices are not stored, so `against: previous` there takes no `per` or `where`")
         if self.per and self.where:
             raise ValueError("give `per` or `where`, not both")
         return self
@@ -286,6 +292,7 @@ class Reference(Section):
 class Training(Section):
     path: PathOrUrl
     season: int = Field(1, ge=1)
+    from_first_sale: bool = False
 
 
 class Csv(Section):
@@ -335,6 +342,8 @@ class Config(Section):
     labels: dict[str, Text] = {}
     columns: Columns = Field(default_factory=Columns)
     slices: Several[Slicing] = Field([], max_length=MAX_SLICINGS)
+    levels: dict[str, Annotated[Several[AnySliceSpec], Field(max_length=8)]] = Field({}, max_length=MAX_LEVELS)
+    decide_at: str | None = None
     discover: Several[AnySliceSpec] = Field([], max_length=20)
     min_rows: int | None = Field(None, ge=0)
     metrics: Annotated[Several[Code], Field(min_length=1, max_length=200)] | None = None
@@ -383,9 +392,21 @@ class Config(Section):
             raise ValueError("it names a folder: use up to 100 letters, digits, spaces and . _ - = +")
         return name
 
+    @model_validator(mode="after")
+    def _known_levels(self) -> Self:
+        for name in (self.decide_at, *(gate.level for gate in self.gates)):
+            if name is not None and name not in self.levels:
+                advice = suggestion(name, list(self.levels)) if self.levels else "Define it under `levels`."
+                raise ValueError(f'there is no level "{name}". {advice}')
+        return self
+
     @property
     def slice_specs(self) -> list[SliceSpec]:
         """Every way in which the settings group rows."""
-        gated = [gate.per or [SliceSpec(column=name) for name in gate.where] for gate in self.gates]
+        gated = [gate.per or [SliceSpec(column=name) for name in gate.where] for gate in self.gates if not gate.level]
         cluster = [self.columns.cluster] if self.columns.cluster else []
-        return [spec for slicing in [*self.slices, *gated, self.discover, cluster] for spec in slicing]
+        return [
+            spec
+            for slicing in [*self.slices, *gated, *self.levels.values(), self.discover, cluster]
+            for spec in slicing
+        ]

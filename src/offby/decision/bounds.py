@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedGate
+from offby.evaluation.slices import ALL
 from offby.metrics.definition import Best, score
 from offby.metrics.expression import Floats
 from offby.metrics.rows import Model
@@ -23,7 +24,7 @@ _SURE_SKEW = 2  # times the usual allowance for a long tail, so that `sure` errs
 @dataclass(frozen=True)
 class EarlierRun:
     run_id: str
-    values: pa.Table  # its rows of `metrics` for one metric
+    values: pa.Table  # its rows of `metrics` for one metric, or of `levels` for one metric and level
 
 
 @dataclass(frozen=True)
@@ -118,4 +119,4 @@ class Bounds:
 
 
 def _slice_key(row: Row) -> tuple[str, ...]:
-    return row["slice_by"], *row["slice_values"]
+    return row.get("slice_by", ALL), *row.get("slice_values", ())

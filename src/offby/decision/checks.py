@@ -44,7 +44,7 @@ class Outcome(Enum):
 
 @dataclass(frozen=True)
 class OtherSlice:
-    """One that the history has and this run does not."""
+    """One that is not among the shown slices: a level's, or one that only the history has."""
 
     names: Row
     in_words: str
@@ -54,7 +54,6 @@ class OtherSlice:
 class GateCheck:
     """One gate's judgement of one model in one slice."""
 
-    number: int  # of the gate, from 1
     gate: ResolvedGate
     model: Model
     outcome: Outcome

@@ -17,6 +17,7 @@ def gate_message(check: GateCheck, settings: ResolvedSettings, news: News, skipp
     subject = f"{metric_title(check.gate.metric.name)} of {check.model.name}"
     where = f" where {news.names.describe(check.position)}" if check.position else ""
     where = f" where {check.other_slice.in_words}" if check.other_slice else where
+    where += f" at the level {check.gate.settings.level}" if check.gate.settings.level else ""
     message = f"{subject}{where} {_judgement(check, settings, news)}."
     if skipped and check.gate.settings.against in ("previous", "reference"):
         runs = f"{'Run' if len(skipped) == 1 else 'Runs'} {listing(sorted(skipped, reverse=True), 2)}"

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from offby.aggregates.plan import COUNTED
 from offby.decision.bounds import Bound, Bounds, EarlierRun
-from offby.decision.checks import GateCheck, Outcome
+from offby.decision.checks import GateCheck, OtherSlice, Outcome
 from offby.decision.clearly import Clearly
 from offby.decision.reference import against_reference
 from offby.evaluation.evidence import Evidence
@@ -27,7 +27,7 @@ _FEW_OUTCOMES = 0.5  # of the overall rate: a slice that is too small only for t
 _ON_THE_LIMIT = 1e-12  # of the value's size: a margin below this is rounding, and passes
 
 
-Previous = Callable[[str], EarlierRun | None]  # for a metric, the last run that passed
+Previous = Callable[[str, str | None], EarlierRun | None]  # for a metric and any level, the last run that passed
 
 
 @dataclass(frozen=True)
@@ -52,20 +52,35 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 
 def judge(evidence: Evidence, past: Past) -> list[GateCheck]:
-    return [
+    """In the order of the gates, whichever level each judges."""
+    checks = [
         check
-        for number, gate in enumerate(evidence.settings.gates, 1)
+        for gate in evidence.settings.gates
         for model in gate.models
-        for check in _Judge(evidence, number, gate, model).checks(past)
+        for check in _Judge(evidence, gate, model).checks(past)
     ]
+    for level in evidence.levels.values():
+        checks += (_with_its_slice(check, level) for check in judge(level, Past(past.previous, None, {})))
+    return sorted(checks, key=lambda check: check.gate.number)
+
+
+def _with_its_slice(check: GateCheck, level: Evidence) -> GateCheck:
+    """A level's slices have no position among those of the rows."""
+    if not (position := check.position):
+        return check
+    return replace(
+        check,
+        position=None,
+        other_slice=OtherSlice(level.shown.names.row(position), level.shown.names.describe(position)),
+    )
 
 
 class _Judge:
-    def __init__(self, evidence: Evidence, number: int, gate: ResolvedGate, model: Model) -> None:
+    def __init__(self, evidence: Evidence, gate: ResolvedGate, model: Model) -> None:
         self._settings, self._scorer, self._names = evidence.settings, evidence.shown.scorer, evidence.shown.names
         self._evidence = evidence
         self._gate, self._metric, self._score = gate, gate.metric, score(gate.metric, model)
-        self._values, self._check = self._scorer.value(self._score), partial(GateCheck, number, gate, model)
+        self._values, self._check = self._scorer.value(self._score), partial(GateCheck, gate, model)
 
     def checks(self, past: Past) -> Iterator[GateCheck]:
         settings, positions = self._gate.settings, self._positions()
@@ -84,7 +99,7 @@ class _Judge:
         settings, subject = self._gate.settings, (self._evidence, self._gate, self._score.model)
         bounds = Bounds(*subject)
         if settings.against == "previous":
-            bound = bounds.against_earlier(previous(self._metric.name), positions)
+            bound = bounds.against_earlier(previous(self._metric.name, settings.level), positions)
         else:
             bound = bounds.against_baseline() if settings.against else bounds.fixed()
         checks = [self._judged(bound, position) for position in positions]

@@ -31,6 +31,7 @@ GATES = schema(
     ROWS,
     optional("passed", TRUTH),
     required("message", TEXT),
+    optional("level", TEXT),
 )
 
 
@@ -57,7 +58,8 @@ def decide(
     chosen, news = found.shipping.ship or found.best, News(stopped, evidence.shown.names)
     if monitor and chosen:
         failed = [(check.model, check.gate.metric) for check in checks if check.outcome is Outcome.GOT_WORSE]
-        story = story_of(monitor, evidence.settings, chosen.model, list(dict.fromkeys(failed)))
+        model = evidence.settings.model(chosen.model.name)
+        story = story_of(monitor, evidence.settings, model, list(dict.fromkeys(failed)))
         outline, history = monitor.history.newest.outline, monitor.history
         known = history.ledger_of_rows().around(history.newest.bounds)
         if (late := late_periods(known)) > MOST_FILLING:
@@ -69,6 +71,7 @@ def decide(
     stored = {
         "ship": found.shipping.ship.model.name if found.shipping.ship else None,
         "metric": found.metric.name,
+        "level": evidence.settings.config.decide_at,
         "best": found.best.model.name if found.best else None,
         "tied_with": found.tied_with,
         "standings": {rival.model.name: rival.standing.value for rival in found.rivals},
@@ -102,7 +105,8 @@ def _row(check: GateCheck, evidence: Evidence, news: News, skipped: Collection[s
     else:
         named = names.row(check.position)
     return named | {
-        "gate": check.number,
+        "gate": check.gate.number,
+        "level": check.gate.settings.level,
         "model": check.model.name,
         "metric": check.gate.metric.name,
         "value": check.value,

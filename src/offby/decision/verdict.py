@@ -1,6 +1,7 @@
 """Which model is best, how sure that is, and what else the reader should know before shipping it."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,13 +59,24 @@ class Recalibration:
 
 
 @dataclass(frozen=True)
+class Leader:
+    """A model that is ahead of the verdict's best at another level."""
+
+    level: str | None  # None for the rows
+    model: str
+    clearly: bool
+
+
+@dataclass(frozen=True)
 class Verdict:
     metric: Metric
+    level: str | None
     shipping: Shipping
     best: Ranked | None  # by the metric alone
     interval: tuple[float, float] | None  # of the model to ship, or else of the best
     rivals: Sequence[Rival]  # of the best, the better first
     unranked: Mapping[str, str]  # the models without a value, each with the reason
+    other_leaders: Sequence[Leader]
     suspects: SuspectRows | None
     constant: Constant | None
     missed_band: MissedBand | None
@@ -97,29 +109,42 @@ def needs(settings: ResolvedSettings, plan: Plan) -> None:
 
 
 def decide(evidence: Evidence, answers: Answers, checks: Sequence[GateCheck]) -> Verdict:
-    settings, ranking = evidence.settings, evidence.ranking
+    """At the deciding level, in terms of its models. What was found of the rows' values says nothing about a level."""
+    deciding = evidence.deciding
+    settings, ranking, of_rows = deciding.settings, deciding.ranking, answers if deciding is evidence else Answers([])
     best, ranked = ranking[0] if ranking else None, {entry.model for entry in ranking}
     unranked = (bound for bound in settings.scores(settings.deciding) if bound.model not in ranked)
-    leaked = [model for found in answers.of_type(Leaks) for model in found.models]
-    failed = {check.model for check in checks if check.outcome.passed is False}
-    shipping = choose(evidence, {check.model for check in checks}, failed, leaked)
+    leaked = [settings.model(model.name) for found in answers.of_type(Leaks) for model in found.models]
+    outcomes = {(check.model.name, check.outcome.passed) for check in checks}
+    failed = {settings.model(name) for name, passed in outcomes if passed is False}
+    shipping = choose(deciding, {settings.model(name) for name, _ in outcomes}, failed, leaked)
     chosen = shipping.ship or best
     return Verdict(
         settings.deciding,
+        evidence.settings.config.decide_at,
         shipping,
         best,
-        interval=_interval(evidence, score(settings.deciding, chosen.model)) if chosen else None,
-        rivals=rivals_of(evidence, best, ranking) if best else [],
-        unranked={bound.model.name: evidence.overall.value(bound).notes[OVERALL] for bound in unranked},
-        suspects=_suspects_that_matter(answers, chosen),
-        constant=next(iter(answers.of_type(Constant)), None),
-        missed_band=_missed_band(evidence, chosen.model) if chosen else None,
-        other_picks=_other_picks(evidence),
+        interval=_interval(deciding, score(settings.deciding, chosen.model)) if chosen else None,
+        rivals=rivals_of(deciding, best, ranking) if best else [],
+        unranked={bound.model.name: deciding.overall.value(bound).notes[OVERALL] for bound in unranked},
+        other_leaders=list(_other_leaders(evidence, best)) if best else [],
+        suspects=_suspects_that_matter(of_rows, chosen),
+        constant=next(iter(of_rows.of_type(Constant)), None),
+        missed_band=_missed_band(evidence, evidence.settings.model(chosen.model.name)) if chosen else None,
+        other_picks=_other_picks(deciding),
         other_aims=_other_aims(settings),
-        offset=_offset_advice(answers, leaked, best),
-        recalibration=_recalibration(answers, leaked, chosen) if chosen else None,
-        scenarios=[cheapest for found in answers.of_type(Scenarios) for cheapest in found.cheapest],
+        offset=_offset_advice(of_rows, leaked, best),
+        recalibration=_recalibration(of_rows, leaked, chosen) if chosen else None,
+        scenarios=[cheapest for found in of_rows.of_type(Scenarios) for cheapest in found.cheapest],
     )
+
+
+def _other_leaders(evidence: Evidence, best: Ranked) -> Iterator[Leader]:
+    for name, level in [(None, evidence), *evidence.levels.items()]:
+        own = next((entry for entry in level.ranking if entry.model.name == best.model.name), None)
+        if own and not math.isclose(own.value, level.ranking[0].value, rel_tol=_TIED):
+            leader, *_ = rivals_of(level, own, level.ranking)
+            yield Leader(name, leader.model.name, clearly=leader.standing is Standing.BETTER)
 
 
 def _suspects_that_matter(answers: Answers, chosen: Ranked | None) -> SuspectRows | None:

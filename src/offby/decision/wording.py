@@ -24,10 +24,11 @@ def verdict_sentences(verdict: Verdict, news: News, settings: ResolvedSettings) 
     """Any clear change, what to ship and why, and then the most useful of what else there is to say."""
     if not verdict.best:
         why = verdict.unranked[settings.baseline.name]
-        return [f"Ship nothing: {metric_title(verdict.metric.name)} is undefined ({why})."]
+        return [f"Ship nothing: {metric_title(verdict.metric.name)} is undefined{_at(verdict.level)} ({why})."]
     words = _VerdictWords(verdict, settings, verdict.best.model.name, verdict.best.value)
     further = (
         news.stopped_sentence(),
+        words.other_leaders(),
         words.suspects(),
         news.waiting_sentence(),
         words.unranked(),
@@ -66,7 +67,7 @@ class _VerdictWords:
             faults += [f"has no {title}"] * bool(self.verdict.unranked)
             best = f"{self.best} has the {_EXTREMES[metric.best]} {title} ({self._with_unit(self.value)})"
             return f"Ship nothing: every model {listing(faults, last='or')}, though {best}."
-        is_kept = ship.model is self.settings.baseline and len(self.settings.models) > 1
+        is_kept = ship.model.baseline is None and len(self.settings.models) > 1
         opening = f"{'Keep' if is_kept else 'Ship'} {ship.model.name}"
         if not shipping.rivals:
             alone = "is the only model left, with" if len(self.settings.models) > 1 else "has"
@@ -95,6 +96,22 @@ class _VerdictWords:
                 f"{_names(shipping.leaked)} seem{'s' * (len(shipping.leaked) == 1)} to have seen the actuals"
             )
         return f"{'; '.join(clauses)}." if clauses else None
+
+    def other_leaders(self) -> str | None:
+        if not (leaders := self.verdict.other_leaders):
+            return None
+        by_claim: dict[tuple[bool, str], list[str | None]] = {}
+        for leader in sorted(leaders, key=lambda leader: not leader.clearly):
+            by_claim.setdefault((leader.clearly, leader.model), []).append(leader.level)
+        claims = [
+            f"{model} is clearly better {_places(levels)}"
+            if clearly
+            else f"{model} is ahead {_places(levels)}, though not clearly"
+            for (clearly, model), levels in list(by_claim.items())[:_MOST_NAMED]
+        ]
+        who = "winner" if any(leader.clearly for leader in leaders) else "leader"
+        own = f"{self.best} leads {_places([self.verdict.level])}"
+        return f"The {who} depends on the level: {own}, but {'; '.join(claims)}."
 
     def suspects(self) -> str | None:
         if not (found := self.verdict.suspects):
@@ -225,8 +242,19 @@ class _VerdictWords:
 
     def _with_unit(self, value: float) -> str:
         config, metric = self.settings.config, self.verdict.metric
-        per_row = " per row" if metric.name == "cost" and not config.columns.weight else ""
-        return metric_value(value, metric.unit, config.unit) + per_row
+        each = " per sum" if self.verdict.level else " per row"
+        per_row = each if metric.name == "cost" and not config.columns.weight else ""
+        return metric_value(value, metric.unit, config.unit) + per_row + _at(self.verdict.level)
+
+
+def _at(level: str | None) -> str:
+    return f" at the level {level}" if level else ""
+
+
+def _places(levels: Sequence[str | None]) -> str:
+    named = [level for level in levels if level]
+    at_levels = f"at the level{'s' * (len(named) > 1)} {listing(named, _MOST_NAMED)}"
+    return " and ".join(["on the rows"] * (None in levels) + [at_levels] * bool(named))
 
 
 def _clause(rival: Rival, settings: ResolvedSettings) -> str:

@@ -53,3 +53,4 @@ class Analysis:
     tables: Mapping[str, pa.Schema]
     needs: Callable[[ResolvedSettings, Plan], None]
     answer: Callable[[Evidence], Answer | FollowUp]
+    needs_at_levels: Callable[[ResolvedSettings, Plan], None] = lambda settings, plan: None  # of `Evidence.levels`

@@ -9,6 +9,7 @@ from offby.evaluation.settings import ResolvedSettings, columns_in
 from offby.metrics.definition import score
 from offby.metrics.expression import Node
 from offby.metrics.rows import Model, trace
+from offby.reading.backtests.horizon import CUTOFF
 from offby.reading.source import Needs
 from offby.validation.requirements import Requirements
 
@@ -17,7 +18,8 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
     """Every column that a metric, a cost, a slice or a rule reads, by what it must hold."""
     config, columns, baseline = settings.config, settings.config.columns, settings.baseline
     actual, predictions, costs = settings.actual.op, settings.prediction_columns, settings.costs.values()
-    scales = columns_in(scale for scale in (baseline.scale, baseline.rms_scale) if scale)
+    has_scales = not (baseline.summed and baseline.summed.why_no_scale)
+    scales = columns_in(scale for scale in (baseline.scale, baseline.rms_scale) if scale and has_scales)
     priced = columns_in(
         [settings.weight, *(trace(cost.total, model) for cost in costs for model in settings.point_models[:1])]
     )
@@ -26,7 +28,8 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
         *(name for name in columns_in(_terms(settings)) if name not in (*scales, *priced, *settings.bound_columns)),
     ]
     rates = (rate for cost in costs for rate in (cost.over, cost.under, cost.tolerance, cost.penalty))
-    by_period = (spec.column for spec in config.slice_specs if spec.by)
+    by_period = [spec.column for spec in config.slice_specs if spec.by]
+    by_period += [spec.column for specs in config.levels.values() for spec in specs if spec.column == CUTOFF]
     return Requirements(
         actual=actual,
         predictions=predictions,
@@ -43,7 +46,11 @@ def requirements_of(settings: ResolvedSettings) -> Requirements:
 
 def needs_of(settings: ResolvedSettings, requirements: Requirements) -> Needs:
     config = settings.config
-    groups = [*(spec.column for spec in settings.slice_specs if spec.bare), *filter(None, [config.columns.series])]
+    of_levels = (spec for specs in config.levels.values() for spec in specs if spec.column not in requirements.times)
+    groups = [
+        *(spec.column for spec in (*settings.slice_specs, *of_levels) if spec.bare),
+        *filter(None, [config.columns.series]),
+    ]
     clusters = [spec.column for spec in settings.clusters if spec.column not in requirements.ids]
     return Needs(
         numbers=tuple(requirements.numbers),

@@ -1,7 +1,7 @@
 """What the main pass found, as analyses read it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,7 @@ class Evidence:
     largest_rows: KeptRows | None
     by_piece: PieceSums | None  # with a time column
     input_checks: Sequence[Check]
+    levels: Mapping[str, "Evidence"] = field(default_factory=dict)  # of each one's sums, by its name
 
     @staticmethod
     def needs(settings: ResolvedSettings, plan: Plan) -> None:
@@ -75,6 +76,12 @@ class Evidence:
         if stand_ins := _stand_ins(settings):
             PairwiseTests.needs(plan, stand_ins)
         Expectations.needs(settings, plan)
+
+    @property
+    def deciding(self) -> "Evidence":
+        """That of the level which the verdict is made at."""
+        decide_at = self.settings.config.decide_at
+        return self.levels[decide_at] if decide_at else self
 
     @cached_property
     def expectations(self) -> Expectations:
@@ -110,7 +117,9 @@ class Evidence:
         below, above = (sums.overall(side, COUNTED) for side in _sides_of_zero(settings))
         suits = {point.MAPE: max(below, above) == sums.overall(ONE, COUNTED), pricing.GINI: not below}
         asked = (
-            settings.metrics if settings.config.metrics else (settings.deciding, *(g.metric for g in settings.gates))
+            settings.metrics
+            if settings.config.metrics
+            else (settings.deciding, *(g.metric for g in settings.all_gates))
         )
         return [metric for metric in settings.metrics if metric in asked or suits.get(metric, True)]
 

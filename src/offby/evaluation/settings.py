@@ -26,6 +26,7 @@ _GATED_SLICE_ROWS = 30  # at least, unless the settings say otherwise
 
 @dataclass(frozen=True)
 class ResolvedGate:
+    number: int  # from 1, among all gates
     settings: Gate
     metric: Metric
     models: tuple[Model, ...]  # those that it judges
@@ -50,7 +51,8 @@ class ResolvedSettings:
     costs: Mapping[str, Cost]  # by scenario, `base` first; empty without a cost
     metrics: tuple[Metric, ...]
     deciding: Metric
-    gates: tuple[ResolvedGate, ...]
+    gates: tuple[ResolvedGate, ...]  # those that judge these rows
+    level_gates: tuple[ResolvedGate, ...]
 
     @classmethod
     def of(cls, config: Config, sides: Sides) -> "ResolvedSettings":
@@ -66,11 +68,17 @@ class ResolvedSettings:
         deciding = catalogue.find(config.decide_by or _deciding_by_default(config), own)
         if config.fallback and not asked and deciding.best is Best.LOWEST and not deciding.per_series:
             listed.append(catalogue.find(f"skill({deciding.name})", own))  # the value that the overrides add
-        gates = tuple(_gate(gate, config, own, models, baseline) for gate in config.gates)
+        gates = [_gate(number, config, own, models, baseline) for number in range(1, len(config.gates) + 1)]
         metrics = {metric.name: metric for metric in [*listed, deciding, *(gate.metric for gate in gates)]}
         if any(metric.per_series for metric in metrics.values()) and not config.columns.series:
             raise ConfigError("A per_series metric needs `columns.series`, the column that names the series.")
-        return cls(config, models, baseline, costs, tuple(metrics.values()), deciding, gates)
+        of_rows = tuple(gate for gate in gates if not gate.settings.level)
+        of_levels = tuple(gate for gate in gates if gate.settings.level)
+        return cls(config, models, baseline, costs, tuple(metrics.values()), deciding, of_rows, of_levels)
+
+    @property
+    def all_gates(self) -> list[ResolvedGate]:
+        return [*self.gates, *self.level_gates]
 
     @property
     def actual(self) -> Node:
@@ -172,6 +180,10 @@ class ResolvedSettings:
         """It carries each row's `loss`."""
         return HistogramOf(model.error, score(self.loss, model).mean_terms.loss)
 
+    def model(self, name: str) -> Model:
+        """A model is another object at each level, under the same name."""
+        return next(model for model in self.models if model.name == name)
+
     def scores(self, metric: Metric) -> list[Score]:
         """One for each model."""
         return [score(metric, model) for model in self.models]
@@ -228,8 +240,9 @@ def _defaults(config: Config, models: Iterable[Model]) -> list[str]:
 
 
 def _gate(
-    gate: Gate, config: Config, own: Mapping[str, Metric], models: tuple[Model, ...], baseline: Model
+    number: int, config: Config, own: Mapping[str, Metric], models: tuple[Model, ...], baseline: Model
 ) -> ResolvedGate:
+    gate = config.gates[number - 1]
     metric, paired = catalogue.find(gate.metric, own), gate.against == "baseline"
     judged = (named(models, gate.model, "gates"),) if gate.model else models
     judged = tuple(model for model in judged if not (paired and model is baseline))
@@ -249,8 +262,8 @@ def _gate(
     if gate.against == "reference":
         _require_history(metric, judged, slicing, config)
     per_slice = _GATED_SLICE_ROWS if config.min_rows is None else config.min_rows
-    min_rows = (per_slice if gate.per else 0) if gate.min_rows is None else gate.min_rows
-    return ResolvedGate(gate, metric, judged, slicing, min_rows)
+    min_rows = (per_slice if gate.per and not gate.level else 0) if gate.min_rows is None else gate.min_rows
+    return ResolvedGate(number, gate, metric, judged, slicing, min_rows)
 
 
 def _follows_the_time(cut: SliceSpec | GroupKey, config: Config) -> bool:
@@ -273,6 +286,6 @@ def _gate_slicing(gate: Gate, config: Config) -> SlicingSpec:
     specs = gate.per or [SliceSpec(column=name) for name in gate.where]
     columns = sorted(spec.column for spec in specs)
     alike = [slicing for slicing in config.slices if sorted(spec.column for spec in slicing) == columns]
-    if alike and specs not in alike and all(spec.bare for spec in specs):
+    if alike and not gate.level and specs not in alike and all(spec.bare for spec in specs):
         return tuple(alike[0])
     return tuple(specs)

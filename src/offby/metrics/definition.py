@@ -136,6 +136,8 @@ class Sums:
 
     def outcome_rate(self) -> Floats:
         """By count, whatever the weights."""
+        if self._model.summed:
+            raise NotApplicable("only rows with an outcome are summed")
         return self._store.outcome_rate()
 
     def gini(self) -> Floats:

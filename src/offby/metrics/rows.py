@@ -20,6 +20,14 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
+class Summed:
+    """What a model still has once its rows are summed to a level."""
+
+    columns: frozenset[str]
+    why_no_scale: str | None
+
+
+@dataclass(frozen=True)
 class Model:
     """A named group of columns, with all else that a term may ask about its rows."""
 
@@ -33,6 +41,7 @@ class Model:
     rms_scale: Node | None = None
     has_point: bool = True  # without one, `prediction` is the middle of its band, and tells only of its size
     band_is_optional: bool = False  # whether a scored row may lack its quantiles
+    summed: Summed | None = None
     run: int = 0  # keeps cached traces to one evaluation, since a user's function may read a variable that changes
 
     @property
@@ -69,11 +78,15 @@ class Rows:
     @property
     def levels(self) -> list[float]:
         """The quantile levels that the model predicts, ascending."""
+        if self._model.summed:
+            raise NotApplicable("quantiles do not add up")
         if not self._model.quantiles:
             raise NotApplicable("the model predicts no quantiles")
         return [level for level, _ in self._model.quantiles]
 
     def quantile(self, level: float) -> Floats:
+        if self._model.summed:
+            raise NotApplicable("quantiles do not add up")
         for known, node in self._model.quantiles:
             if abs(known - level) < 1e-9:
                 return self._values(node)
@@ -87,6 +100,8 @@ class Rows:
 
     def scale(self, *, rms: bool = False) -> Floats:
         """The series' naive in-sample error: its mean absolute size, or its root mean square."""
+        if self._model.summed and self._model.summed.why_no_scale:
+            raise NotApplicable(self._model.summed.why_no_scale)
         node = (self._model.rms_scale if rms else None) or self._model.scale
         if node is None:
             raise ConfigError("Scaled errors need a scale. Set `columns.scale`, or `training` with a season length.")
@@ -94,6 +109,8 @@ class Rows:
 
     def column(self, name: str) -> Floats:
         """Any other numeric column of the input."""
+        if self._model.summed and name not in self._model.summed.columns:
+            raise NotApplicable(f'nothing says how "{name}" adds up')
         return self._values(Node(name))
 
 

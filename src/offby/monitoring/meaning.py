@@ -23,7 +23,13 @@ def settings_behind(config: Mapping[str, Any], metric: str) -> list[Any]:
     """The settings, as run.json has them, that the metric's values depend on."""
     columns, words = config["columns"], set(re.findall(r"\w+", metric))
     cost = {key: value for key, value in (config["cost"] or {}).items() if key not in ("rationale", "scenarios")}
-    scales = [columns["scale"], columns["rms_scale"], (config["training"] or {}).get("season")]
+    training = config["training"] or {}
+    scales = [
+        columns["scale"],
+        columns["rms_scale"],
+        training.get("season"),
+        *[True] * training.get("from_first_sale", 0),
+    ]
     levels = sorted({level for by_level in columns["quantiles"].values() for level in by_level})
     depends = {
         "cost": cost | {"loss": bool(cost.get("loss"))},  # `code_behind` tells one loss from another, wherever it lies

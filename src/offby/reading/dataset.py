@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from offby.config.settings import MAX_MODELS, Config
+from offby.config.settings import MAX_MODELS, Config, SliceSpec
 from offby.errors import InputRefused, PassingFault
 from offby.reading import roles
 from offby.reading.backtests.horizon import CUTOFF, TIME, horizon
-from offby.reading.backtests.scales import ScaleFinder
+from offby.reading.backtests.scales import Scales, by_series, scales_of
+from offby.reading.backtests.training import Roles, Training
 from offby.reading.batch import Derived
 from offby.reading.files import Described, find_column
 from offby.reading.inputs import Input
@@ -37,10 +38,15 @@ class Dataset:
         self.predictions = [opened for opened in self._opened if opened.given.role == "predictions"]
         self.outcomes = next((opened for opened in self._opened if opened.given.role == "actuals"), None)
         self.matched: Matched | None = None
+        self.training: Training | None = None
+        self.scales: Scales | None = None  # of its series
         outcomes = self.outcomes.files[0] if self.outcomes else None
         by_file = self.predictions[0].given.model is not None
         chosen = roles.resolve(config, self.predictions[0].files[0], outcomes, by_file)
-        self.config, self.choice = config.model_copy(update={"columns": chosen.columns}), chosen.explanation
+        self.config, self.choice = (
+            config.model_copy(update={"columns": chosen.columns, "levels": self._levels(config)}),
+            chosen.explanation,
+        )
         self.sides = self._sides()
         by_convention = not roles.prediction_columns(config.columns) and len(chosen.columns.predictions) == 1
         if by_convention and None in self.sides:
@@ -134,6 +140,11 @@ class Dataset:
                 raise InputRefused(f'Refused {source.label}: no row names a model in "{columns.model}".')
         return {name: {column: column if name is None else f"{column} ({name})" for column in own} for name in names}
 
+    def _levels(self, config: Config) -> dict[str, list[SliceSpec]]:
+        """A backtest is summed within each cutoff, so that windows which overlap are never added together."""
+        cutoff = [SliceSpec(column=CUTOFF)] if config.levels and self._has(CUTOFF) else []
+        return {name: list(dict.fromkeys([*specs, *cutoff])) for name, specs in config.levels.items()}
+
     def _refuse_pooled_models(self) -> None:
         """A long file that is read by convention alone would have its models scored as one."""
         opened, [column] = self.predictions[0], self.config.columns.predictions
@@ -199,9 +210,12 @@ class Dataset:
         columns = self.config.columns
         assert columns.series and columns.time and columns.actual and self.config.training
         needs = Needs(numbers=(columns.actual,), groups=(columns.series,), times=(columns.time,))
-        finder = ScaleFinder(source, self._alone(self._opened[-1], needs), columns.series, columns.time, columns.actual)
-        scales = finder.scales(self.config.training.season, self._opener.scratch)
-        return {SCALE: scales.mean_absolute, RMS_SCALE: scales.root_mean_square}
+        roles, history = Roles(columns.series, columns.time, columns.actual), self._alone(self._opened[-1], needs)
+        self.training = Training(source, history, roles, self._opener.scratch, self._opener.threads)
+        self.scales = scales_of(self.training, self.config.training)
+        return {
+            name: by_series(self.training, values) for name, values in zip((SCALE, RMS_SCALE), self.scales, strict=True)
+        }
 
 
 def _only_models(column: str) -> Needs:

@@ -73,6 +73,7 @@ class Digest:
         self.run, self.record, self.config = run, run.record, run.record["config"]
         self.verdict, self.unit = run.record["verdict"], run.record["config"]["unit"]
         self.metric, self.baseline = self.verdict["metric"], self.config["baseline"]
+        self.decided_at = self.verdict.get("level")
         self.level = f"{self.record['intervals']['level'] * 100:g}%"
 
     def table(self, name: str, **equal: Any) -> pa.Table:
@@ -92,12 +93,18 @@ class Digest:
         return {(row["model"], row["metric"]): row for row in self.overall("metrics")}
 
     @cached_property
+    def deciding_scores(self) -> dict[str, Row]:
+        """Per model, of the verdict's metric at the verdict's level."""
+        rows = self.rows("levels", level=self.decided_at) if self.decided_at else self.scores.values()
+        return {row["model"]: row for row in rows if row["metric"] == self.metric}
+
+    @cached_property
     def models(self) -> list[str]:
         """Best first."""
         models = self.record["models"]
         return sorted(
             models,
-            key=lambda m: (m != self.verdict["best"], self.badness(self.metric, self.scores[m, self.metric]["value"])),
+            key=lambda m: (m != self.verdict["best"], self.badness(self.metric, self.deciding_scores[m]["value"])),
         )
 
     @cached_property
@@ -128,7 +135,7 @@ class Digest:
         return f"{self.shown(metric, row['ci_low'], signed)} to {self.shown(metric, row['ci_high'], signed)}"
 
     def standing(self, model: str) -> str:
-        if self.scores[model, self.metric]["value"] is None:
+        if self.deciding_scores[model]["value"] is None:
             return "not ranked"
         if model == self.verdict["best"]:
             return "in the lead" if self.verdict["tied_with"] else "best"
@@ -149,20 +156,22 @@ class Digest:
     @cached_property
     def scoreboard(self) -> Grid:
         metric, several = self.metric, len(self.models) > 1
+        compared = several and not self.decided_at  # differences are stored for the rows alone
         differences = {row["model"]: row for row in self.overall("comparisons") if row["metric"] == metric}
         biases = {row["model"]: row for row in self.overall("bias")}
 
         def line(model: str) -> Iterator[Cell]:
-            score, standing = self.scores[model, metric], self.standing(model)
+            score, standing = self.deciding_scores[model], self.standing(model)
             yield Cell(model, model=model)
             yield Cell(self.shown(metric, score["value"]), self.interval(metric, score), tone="strong")
-            if several:
+            if compared:
                 row = differences.get(model)
                 yield (
                     Cell(self.shown(metric, row["difference"], True), self.interval(metric, row, True))
                     if row
                     else Cell("baseline")
                 )
+            if several:
                 yield Cell(
                     standing,
                     "to ship" * (model == self.verdict.get("ship")),
@@ -170,8 +179,37 @@ class Digest:
                 )
             yield Cell(self.bias_words(biases[model]))
 
-        header = heads("Model", self.title(metric), *(["Against baseline", "Standing"] * several), "Bias")
-        return Grid(header, [list(line(model)) for model in self.models], numeric=range(1, 2 + several))
+        title = self.title(metric) + (f" at {self.decided_at}" if self.decided_at else "")
+        header = heads(
+            "Model",
+            title,
+            *["Against baseline"] * compared,
+            *["Standing"] * several,
+            "Bias per row" if self.decided_at else "Bias",
+        )
+        return Grid(header, [list(line(model)) for model in self.models], numeric=range(1, 2 + compared))
+
+    def by_level(self, models: list[str]) -> Grid | None:
+        """The deciding metric on the rows and at each level."""
+        found = {("(rows)", model): self.scores[model, self.metric] for model in self.models}
+        found |= {(row["level"], row["model"]): row for row in self.rows("levels", metric=self.metric)}
+
+        def line(level: str) -> Iterator[Cell]:
+            best = min(self.badness(self.metric, found[level, model]["value"]) for model in self.models)
+            yield from heads(level, f"{found[level, models[0]]['n']:,}")
+            for row in (found[level, model] for model in models):
+                leads = len(self.models) > 1 and self.badness(self.metric, row["value"]) == best < float("inf")
+                standing = row.get("standing") if len(self.models) > 1 else None
+                yield Cell(self.shown(self.metric, row["value"]), standing or "", tone="strong" * leads)
+
+        levels = list(dict.fromkeys(level for level, _ in found))
+        header = [
+            *heads(f"{self.title(self.metric)} by level", "Sums"),
+            *(Cell(model, model=model) for model in models),
+        ]
+        return (
+            Grid(header, [list(line(level)) for level in levels], numeric=range(1, len(header))) if levels[1:] else None
+        )
 
     def all_metrics(self, models: list[str], intervals: bool) -> Grid:
         def line(metric: str) -> Iterator[Cell]:

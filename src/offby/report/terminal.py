@@ -42,6 +42,8 @@ def summary(run: Run) -> Iterator[RenderableType]:
     yield text(first, "bold")
     yield from _bullets(remarks)
     yield from ("", table(digest.scoreboard), text(digest.intervals_sentence, "dim"))
+    if by_level := digest.by_level(digest.models[:_MODELS_ACROSS]):
+        yield from ("", table(by_level))
     for start in range(0, len(digest.models), _MODELS_ACROSS):
         yield from ("", table(digest.all_metrics(digest.models[start : start + _MODELS_ACROSS], intervals=False)))
     yield from (text(note, "dim") for note in digest.notes[:_MOST_LINES])

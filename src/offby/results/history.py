@@ -109,14 +109,14 @@ class History:
             if not _RUN_ID.fullmatch(name) and not name.startswith(".") and name not in self.skipped:
                 self._record(name)
 
-    def comparable(self, record: Record, metric: str) -> Iterator[Record]:
-        """The runs in which this metric means what it means in that one."""
-        wanted = meaning_in(record, metric)
-        return (earlier for earlier in self.records() if meaning_in(earlier, metric) == wanted)
+    def comparable(self, record: Record, metric: str, level: str | None = None) -> Iterator[Record]:
+        """The runs in which this metric, on the rows or at that level, means what it means in that one."""
+        wanted = meaning_in(record, metric, level)
+        return (earlier for earlier in self.records() if meaning_in(earlier, metric, level) == wanted)
 
-    def last_passed(self, record: Record, metric: str) -> EarlierRun | None:
+    def last_passed(self, record: Record, metric: str, level: str | None) -> EarlierRun | None:
         """By the end of the data's window, which must not lie after that of `record`, and then by run time."""
-        passed: Iterable[Record] = (earlier for earlier in self.comparable(record, metric) if earlier["passed"])
+        passed: Iterable[Record] = (earlier for earlier in self.comparable(record, metric, level) if earlier["passed"])
         if last_period(record):
             passed = sorted(
                 (earlier for earlier in passed if not has_later_data(earlier, record)), key=data_end, reverse=True
@@ -124,9 +124,10 @@ class History:
         for earlier in passed:
             assert self.folder
             with self.skipping(earlier["run_id"]):
-                table = read_table(self.folder / earlier["run_id"], earlier, "metrics")
+                table = read_table(self.folder / earlier["run_id"], earlier, "levels" if level else "metrics")
                 if table["metric"].null_count:
                     raise InputRefused(f"Refused {self.folder / earlier['run_id']}: its metrics are not offby's.")
+                table = table.filter(pc.equal(table["level"], level)) if level else table
                 return EarlierRun(earlier["run_id"], table.filter(pc.equal(table["metric"], metric)))
         return None
 
@@ -172,10 +173,11 @@ class History:
         return sorted(rows, key=lambda row: row["past_run_id"])
 
 
-def meaning_in(record: Record, metric: str) -> list[Any]:
+def meaning_in(record: Record, metric: str, level: str | None = None) -> list[Any]:
     """What the metric's values in a run depend on. Own code that a run has no digest of is like no other."""
     about = record["metrics"].get(metric, {})
-    return [settings_behind(record["config"], metric), about.get("code"), about.get("series")]
+    keys = level and record["config"].get("levels", {}).get(level, "no such level")
+    return [settings_behind(record["config"], metric), about.get("code"), about.get("series"), keys]
 
 
 def latest(location: Location) -> Location:

@@ -1,7 +1,7 @@
 """Whether a stored run's outcome still holds, when the same files come again under the same settings."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,18 +25,22 @@ def earlier_run(history: History, key: str | None) -> Earlier | None:
     return Earlier(record, stands=bool(then) and then == today)
 
 
-def judged_against(history: History, record: Record, gates: Iterable[ResolvedGate]) -> dict[str, Any]:
+def judged_against(history: History, record: Record, gates: Sequence[ResolvedGate]) -> dict[str, Any]:
     """What the gates of a new run have read of the other runs."""
-    against = [(gate.settings.against, gate.metric.name) for gate in gates]
-    awaits_outcomes = bool(against) and "no_outcome" in record["rows"]["excluded"]
-    by_period = awaits_outcomes or any(kind == "reference" for kind, _ in against)
-    return _grounds(history, record, [metric for kind, metric in against if kind == "previous"], by_period)
+    previous = [
+        {"metric": gate.metric.name, "level": gate.settings.level}
+        for gate in gates
+        if gate.settings.against == "previous"
+    ]
+    awaits_outcomes = bool(gates) and "no_outcome" in record["rows"]["excluded"]
+    by_period = awaits_outcomes or any(gate.settings.against == "reference" for gate in gates)
+    return _grounds(history, record, previous, by_period)
 
 
-def _grounds(history: History, record: Record, metrics: Iterable[str], by_period: bool) -> dict[str, Any]:
-    previous = {metric: history.last_passed(record, metric) for metric in dict.fromkeys(metrics)}
+def _grounds(history: History, record: Record, previous: Sequence[dict[str, Any]], by_period: bool) -> dict[str, Any]:
+    runs = [history.last_passed(record, gate["metric"], gate["level"]) for gate in previous]
     return {
-        "previous": {metric: run.run_id if run else None for metric, run in previous.items()},
+        "previous": [gate | {"run_id": run and run.run_id} for gate, run in zip(previous, runs, strict=True)],
         "periods": _digest_of_periods(history, record) if by_period and record.get("history") else None,
     }
 

@@ -98,8 +98,14 @@ _History = TypedDict(
 )
 
 
+class _Previous(TypedDict):
+    metric: str
+    level: str | None
+    run_id: str | None
+
+
 class _Grounds(TypedDict):
-    previous: dict[str, str | None]
+    previous: list[_Previous]
     periods: str | None
 
 

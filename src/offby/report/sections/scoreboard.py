@@ -16,7 +16,7 @@ class Trend(NamedTuple):
 class Scoreboard(Section):
     def scoreboard_plots(self) -> list[Plot]:
         digest = self.digest
-        if len(digest.models) == 1:
+        if len(digest.models) == 1 or digest.decided_at:
             return []
         own = rows_plot(
             f"{capital(metric_title(digest.metric))} of each model", self.axis(digest.metric), digest.models, 26
