@@ -15,6 +15,7 @@ Notes = NDArray[np.object_]
 
 
 _SMALLEST_P = 1e-300  # a p-value of zero would claim certainty
+_ROUNDING = 1e-6  # of a df that is computed from sums, and so changes with their order
 _DF_STEPS = 1000  # per factor of e
 _MOST_SKEW = 0.75  # of an estimate: Hall's interval is widest about here, and would narrow again
 _MOST_SKEW_PER_VARIATION = 4
@@ -103,7 +104,8 @@ def _two_sided(t: Floats, df: Floats) -> Floats:
 
 def _critical(df: Floats, level: float) -> Floats:
     """The inverse is slow, so it is taken once per distinct df, and fractional ones are cut to 4 digits or so."""
-    coarse = np.where(df == np.floor(df), df, np.exp(np.floor(np.log(df) * _DF_STEPS) / _DF_STEPS))
+    is_whole = np.abs(df - np.round(df)) < _ROUNDING
+    coarse = np.where(is_whole, np.round(df), np.exp(np.floor(np.log(df) * _DF_STEPS) / _DF_STEPS))
     distinct, places = np.unique(coarse, return_inverse=True)
     return special().stdtrit(distinct, (1 + level) / 2)[places]
 
