@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offby.aggregates.keys import Bins, Blocks, GroupKey, HoldoutSplit, Periods, Slicing, Values
+from offby.aggregates.keys import Bins, Blocks, GroupKey, HoldoutSplit, Names, Periods, Slicing, Values
 from offby.aggregates.sums import ActualMoments, Aggregates, BlockSums, SliceSums
 from offby.metrics.expression import Floats, Ints
 
 _METADATA = b"offby.aggregates"
-_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Values, Bins, Periods, HoldoutSplit, Blocks)}
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (Values, Names, Bins, Periods, HoldoutSplit, Blocks)}
 
 
 def to_arrow(aggregates: Aggregates) -> pa.Table:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offby.metrics.expression import Ints
 from offby.words import natural_key
@@ -66,6 +67,14 @@ class Values(GroupKey):
         if all(re.fullmatch(r"-?([0-9]+\.?[0-9]*(e[-+]?[0-9]{1,3})?|inf)", label) for label in labels):
             return [(Decimal(label), label) for label in labels]
         return list(map(natural_key, labels))
+
+
+@dataclass(frozen=True)
+class Names(Values):
+    """Values whose order nobody sees, so that the quickest one serves."""
+
+    def ranks(self, labels: pa.Array) -> Ints:
+        return pc.rank(labels, tiebreaker="first").to_numpy().astype(np.int64) - 1
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """What a pass keeps that is no sum: whole distributions, and the rows with the largest errors."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from offby.aggregates.keys import GroupKey
-from offby.compiled.histograms import weighted_quantiles
+from offby.compiled.histograms import TIE
 from offby.metrics.expression import Floats, Ints, Node, Truths
 
 
@@ -30,7 +32,18 @@ class Histogram:
 
     def quantile(self, level: float) -> float:
         """Of all groups together: NumPy's `averaged_inverted_cdf`, extended to weights."""
-        return float(weighted_quantiles(self.values, self.weights, np.zeros_like(self.groups), level, 1)[0])
+        passed = self.passed
+        if not len(passed):
+            return math.nan
+        # Where the weight passed meets the level exactly, the quantile lies between this value and the next.
+        low = float(self.values[np.searchsorted(passed, (level - TIE) * passed[-1])])
+        high = float(self.values[np.searchsorted(passed, min(level + TIE, 1 - TIE) * passed[-1], "right")])
+        return low if low == high else high - (high - low) * 0.5
+
+    @cached_property
+    def passed(self) -> Floats:
+        """The weight up to and with each entry."""
+        return np.cumsum(self.weights)
 
     def by_value(self) -> "Atoms":
         """The distinct values, each with its weight in all groups together."""

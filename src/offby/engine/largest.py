@@ -12,11 +12,12 @@ from offby.aggregates.plan import RowsToKeep
 from offby.aggregates.samples import KeptRows, largest
 from offby.compiled.scans import rows_beyond
 from offby.engine.grouping import labels_of
-from offby.metrics.expression import Floats, Ints
+from offby.metrics.expression import Floats, Ints, Truths
 from offby.reading.batch import Batch
 from offby.reading.values import is_text, to_text
 
 _LARGE_BATCH = 50_000  # after which the thresholds are worth setting at once
+_MANY_TIMES_TOO_MANY = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class LargestRows:
         for thresholds, error in zip(self._thresholds, errors, strict=True):
             rows = rows_beyond(error, thresholds.under, thresholds.over, with_zeros=thresholds.either == 0)
             rows = rows if weights is None else rows[weights[rows] > 0]
+            if len(rows) > _MANY_TIMES_TOO_MANY * self._keep.top:
+                rows = rows[_at_either_end(error[rows], self._keep.top)]
             if len(rows) > self._keep.top:
                 chosen += [self._with_ties(batch, rows, sizes) for sizes in _sizes(error[rows])]
             elif len(rows):
@@ -111,6 +114,12 @@ class LargestRows:
                 lowest.append(sizes[kept[-1]] if len(kept) == top else 0.0)
             self._thresholds[model] = _Thresholds(*lowest)
         self._held = [table.take(np.unique(np.concatenate(wanted)))]
+
+
+def _at_either_end(errors: Floats, top: int) -> Truths:
+    """The `top` lowest and highest with their ties, among which are also the largest in size."""
+    low, high = np.partition(errors, [top - 1, -top])[[top - 1, -top]]
+    return (errors <= low) | (errors >= high)
 
 
 def _ascending(table: pa.Table) -> list[tuple[pc.Expression, str]]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby import periods
-from offby.aggregates.keys import GroupKey, Periods, Slicing, Values
+from offby.aggregates.keys import GroupKey, Names, Periods, Slicing, Values
 from offby.aggregates.plan import AggregationPlan, SlicingPlan
 from offby.aggregates.sums import Aggregates, SliceSums
 from offby.config.settings import SliceSpec
@@ -74,7 +74,9 @@ def measure_levels(
     specs = list(dict.fromkeys(spec for level in levels for spec in level.keys.values()))
     exact = {spec: key for spec in specs if (key := _exact_key(spec, settings, passes.source))}
     fitted = FittedKeys(passes, [spec for spec in specs if spec not in exact], (), (), earlier_edges)
-    key_of = fitted.sliced | exact
+    key_of = {
+        spec: Names(key.column) if isinstance(key, Values) else key for spec, key in fitted.sliced.items()
+    } | exact
     keys = {level.name: {name: key_of[spec] for name, spec in level.keys.items()} for level in levels}
     slicings = {name: tuple(of_level.values()) for name, of_level in keys.items()}
     members = _members_slicing(settings, levels, keys) if dataset.training else ()
@@ -168,7 +170,7 @@ def _members_slicing(
         for name, key in keys[level.name].items()
         if name in level.of_series or key.column == CUTOFF
     )
-    return tuple(dict.fromkeys([Values(settings.config.columns.series), *of_levels]))
+    return tuple(dict.fromkeys([Names(settings.config.columns.series), *of_levels]))
 
 
 def _scales(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Slicing, Values
+from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Names, Slicing
 from offby.aggregates.plan import MAX_SLICES, HistoryPlan, SlicingPlan
 from offby.config.settings import Config
 from offby.engine.passes import Passes
@@ -50,7 +50,7 @@ def design_of(settings: ResolvedSettings, passes: Passes, earlier_edges: Edges, 
         shown,
         discovered=_discovered(shown, keys.searched),
         timeline=(periods.key,) if periods else None,
-        series=Values(config.columns.series) if per_series and config.columns.series else None,
+        series=Names(config.columns.series) if per_series and config.columns.series else None,
     )
     first, *others = sorted(settings.prediction_columns)
     holdout = HoldoutSplit(first, tuple(others), periods or next(iter(blocks), None))

@@ -77,5 +77,5 @@ def _ascending_path(costs: Floats) -> Ints:
 
 def _quantiles(histogram: Histogram, levels: Floats) -> Floats:
     """Values that occur."""
-    passed = np.cumsum(histogram.weights)
+    passed = histogram.passed
     return histogram.values[np.minimum(np.searchsorted(passed, (levels - TIE) * passed[-1]), len(passed) - 1)]

@@ -87,7 +87,7 @@ def fit_size_curve(prediction: Node, powers: Powers, losses: Histogram, counted:
 
 
 def _bands(terms: Sequence[Node], losses: Histogram, counted: Floats) -> _Bands:
-    passed, values = np.cumsum(losses.weights), losses.values
+    passed, values = losses.passed, losses.values
     count = int(np.clip(len(values) // _ROWS_PER_BAND, 1, _BANDS)) if losses.exact else _BANDS
     ends = values[np.searchsorted(passed, (np.arange(1, count) / count - _ROUNDING) * passed[-1])]
     starts = np.unique(np.append(0, np.searchsorted(values, ends, "right")))

@@ -174,7 +174,8 @@ class AcrossSeries:
         series, weights = self._sum(known), np.where(known, self._weights, 0)
         shares = weights / self._sum(weights)[parents]
         influence = np.where(known, (values - self._mean(values)[parents]) * shares / (1 - shares), 0)
-        skew = skewness(series[OVERALL], *(np.sum(influence[parents == OVERALL] ** power) for power in (1, 2, 3)))
+        overall = influence[parents == OVERALL]
+        skew = skewness(series[OVERALL], overall.sum(), overall @ overall, overall**2 @ overall)
         variance = self._sum(influence**2) * (series - 1) / series
         df = np.minimum(series - 1, np.maximum(np.round(1 / self._sum(shares**2)) - 1, FEWEST_DF))
         return SamplingVariance(variance, df, skew / np.sqrt(series))

@@ -27,14 +27,19 @@ class Scales(NamedTuple):
 
 def scales_of(training: Training, settings: TrainingSettings) -> Scales:
     """From the changes between values that lie a season apart. A pair with a gap at one end is left out."""
-    rows, pairs, absolute, squared = np.zeros((4, len(training.names)))
-    for history in training.histories():
+    count = len(training.names)
+
+    def sums(history: History) -> Floats:
         history = _from_first_sale(history) if settings.from_first_sale else history
-        series, change = _changes(history, training.step, settings.season)
-        rows += np.bincount(history.series, np.isfinite(history.actual), len(rows))
-        pairs += np.bincount(series, minlength=len(rows))
-        absolute += np.bincount(series, np.abs(change), len(rows))
-        squared += np.bincount(series, change**2, len(rows))
+        changes = _changes(history, training.step, settings.season)
+        paired, starts = np.isfinite(changes), _starts(history)
+        sizes = np.where(paired, np.abs(changes), 0)
+        found = np.zeros((4, count))
+        for total, term in zip(found, (np.isfinite(history.actual), paired, sizes, sizes**2), strict=True):
+            total[history.series[starts]] = np.add.reduceat(term, starts, dtype=np.float64)
+        return found
+
+    rows, pairs, absolute, squared = sum(training.map(sums), np.zeros((4, count)))
     _refuse_gaps(training, np.maximum(rows - settings.season, 0), pairs)
     with np.errstate(invalid="ignore"):
         return Scales(absolute / pairs, np.sqrt(squared / pairs))
@@ -56,10 +61,15 @@ class _Lookup:
         return pa.array(self.values).take(pc.index_in(to_text(labels), self.names)).take(codes)
 
 
+def _starts(history: History) -> Ints:
+    """The first row of each series."""
+    return np.flatnonzero(np.diff(history.series, prepend=-1))
+
+
 def _from_first_sale(history: History) -> History:
     """With no value in place of each series' leading zeros."""
     sales = np.append(0, np.cumsum(np.abs(history.actual) > 0))  # before each row
-    starts = np.flatnonzero(np.diff(history.series, prepend=-1))
+    starts = _starts(history)
     has_sold = sales[1:] > np.repeat(sales[starts], np.diff(starts, append=len(history.series)))
     return History(history.series, history.moments, np.where(has_sold, history.actual, np.nan))
 
@@ -78,18 +88,15 @@ def _refuse_gaps(training: Training, possible: Floats, pairs: Floats) -> None:
         raise training.refusal(f'"{time}" has so many gaps that few values lie one season apart. {_OWN_SCALE}')
 
 
-class _Changes(NamedTuple):
-    series: Ints
-    change: Floats
-
-
-def _changes(history: History, step: Step, season: int) -> _Changes:
-    """The series of each pair of known values that lie a season apart, and the change between them."""
+def _changes(history: History, step: Step, season: int) -> Floats:
+    """Each value less that of a season before, or NaN."""
     within = np.round(np.diff(step.calendar.positions(history.moments)) / step.size)
     # One ascending count of steps, in which no season reaches across a long gap or from one series to the next.
     advance = np.where(np.diff(history.series) == 0, np.minimum(within, season + 1), season + 1)
     steps = np.append(0, np.cumsum(advance))
-    earlier = np.searchsorted(steps, steps - season)
-    change = history.actual - history.actual[earlier]
-    paired = (steps[earlier] == steps - season) & np.isfinite(change)
-    return _Changes(history.series[paired], change[paired])
+    earlier = np.maximum(np.arange(len(steps)) - season, 0)  # where there is no gap
+    unsure = np.flatnonzero(steps[earlier] != steps - season)
+    earlier[unsure] = np.searchsorted(steps, steps[unsure] - season)
+    changes = history.actual - history.actual[earlier]
+    changes[unsure[steps[earlier[unsure]] != steps[unsure] - season]] = np.nan
+    return changes

@@ -155,15 +155,16 @@ class Gaps:
     def __init__(self, candidates: Sequence[Calendar]) -> None:
         self._counts = {calendar: Counter[int]() for calendar in candidates}
 
-    def add(self, earlier: Moments, later: Moments) -> None:
+    def add(self, earlier: Moments, later: Moments, rows: Ints | None = None) -> None:
+        """`rows` says how often each pair occurs, if not once."""
         for calendar, counts in list(self._counts.items()):
             gaps = calendar.positions(later) - calendar.positions(earlier)
             off = isinstance(calendar, Months) and np.abs(later.wall - earlier.wall - gaps * MONTH) >= _MONTH_SLACK
             if (gaps <= 0).any() or np.any(off):
                 del self._counts[calendar]
             else:
-                distinct, rows = np.unique(gaps, return_counts=True)
-                counts.update(dict(zip(distinct.tolist(), rows.tolist(), strict=True)))
+                distinct, which = np.unique_inverse(gaps)
+                counts.update(dict(zip(distinct.tolist(), np.bincount(which, rows).astype(int).tolist(), strict=True)))
 
     def steps(self) -> list[Step]:
         """Per calendar, the longest step that divides every gap. The calendar where most gaps are one step is first."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offby.compiled.grids import add_to_grid
+from offby.compiled.grids import Dated, add_to_grid
+from offby.compiled.index import Index
 from offby.config.settings import Training as TrainingSettings
 from offby.metrics.expression import Floats, Ints
-from offby.parallel import ordered_map
 from offby.reading.backtests.scales import Scales
 from offby.reading.backtests.steps import DAY, HOUR, Moments, Months
-from offby.reading.backtests.training import Training
+from offby.reading.backtests.training import History, Training
 
 MOST_SUMS = 250_000_000  # of one level's history, at 8 bytes each
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -54,15 +54,17 @@ def summed_scales(
             axes[name] = axis
     grids = {name: np.full((len(axis.ends), axis.columns[-1] + 1), np.nan) for name, axis in axes.items()}
     first_steps = np.full(len(training.names), steps[-1])
-    for history in training.histories() if axes else ():
-        of_rows = steps[np.searchsorted(times.instant, history.moments.instant)]
-        np.minimum.at(first_steps, history.series, of_rows)
+    known = Index()
+    known.slots(times.instant)  # so that a time's slot is its position
 
-        def add(name: str, series: Ints = history.series, values: Floats = history.actual, at: Ints = of_rows) -> None:
-            axis, groups = axes[name], summings[name].groups[series]
-            add_to_grid(grids[name], groups, at, values, axis.ends, axis.shifts, axis.width, axis.columns)
+    def with_steps(history: History) -> Dated:
+        return Dated(history.series, steps[known.slots(history.moments.instant)], history.actual)
 
-        list(ordered_map(add, axes, training.threads))
+    for rows in training.map(with_steps) if axes else ():
+        starts = np.flatnonzero(np.diff(rows.series, prepend=-1))
+        first_steps[rows.series[starts]] = rows.steps[starts]
+        for name, axis in axes.items():
+            add_to_grid(grids[name], rows, summings[name].groups, axis.ends, axis.shifts, axis.width, axis.columns)
     for name, grid in grids.items():
         _drop_incomplete(grid, axes[name], _least(summings[name].groups, first_steps))
         lag = max(round(settings.season / axes[name].steps_per_column), 1)

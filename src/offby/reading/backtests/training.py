@@ -1,12 +1,15 @@
 """The values of each scored series before its first scored time, staged on disk by whole series."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.compiled.index import Index
 from offby.errors import InputRefused
 from offby.metrics.expression import Floats, Ints
 from offby.parallel import ordered_map
@@ -16,9 +19,12 @@ from offby.reading.hashing import hash_rows
 from offby.reading.problems import Problems, no_key, not_a_number, not_a_time, repeated_id
 from offby.reading.shuffle import Partition, Shuffle
 from offby.reading.source import Source, Task
-from offby.reading.staging import Scratch
+from offby.reading.staging import Scratch, StagedFile
 from offby.reading.values import OFFSET_TIME, Vocabulary, encode, to_text
 
+T = TypeVar("T")
+
+_COLUMNS = ["series", "wall", "instant", "actual"]
 _ROW_BYTES = 28
 _MOST_DISTINCT_TIMES = 2_000_000  # to look for opening hours in, and to sum by
 
@@ -52,7 +58,7 @@ class Training:
         self.first_scored = self._first_scored()  # per series
         self.times: Moments | None = None  # the distinct ones, ascending; None if they are too many
         problems = Problems()
-        self._partitions = self._staged(scratch, problems)
+        self._files = list(ordered_map(partial(_in_order, scratch), self._shuffled(scratch, problems), threads))
         self.step = self._step(problems)
 
     @property
@@ -60,8 +66,9 @@ class Training:
         """Of the series, by their numbers."""
         return self._names.labels
 
-    def histories(self) -> Iterator[History]:
-        return ordered_map(_history, self._partitions, self.threads)
+    def map(self, function: Callable[[History], T]) -> Iterator[T]:
+        """Over all the rows, some series at a time."""
+        return ordered_map(lambda file: function(_history(file)), self._files, self.threads)
 
     def compared(self, moments: Moments) -> Ints:
         """On the clock that the scored and the training rows share."""
@@ -84,7 +91,7 @@ class Training:
                 np.minimum.at(first, series[time.known], clock[time.known])
         return Moments(*clocks)
 
-    def _staged(self, scratch: Scratch, problems: Problems) -> list[Partition]:
+    def _shuffled(self, scratch: Scratch, problems: Problems) -> Iterator[Partition]:
         found: list[Problems] = []
         seen: list[list[Moments]] = []
 
@@ -103,7 +110,7 @@ class Training:
             problems.merge(of_task)
         times = _distinct([moments for of_task in seen for moments in of_task])
         self.times = times if len(times.wall) <= _MOST_DISTINCT_TIMES else None
-        return list(shuffle.partitions())
+        return shuffle.partitions()
 
     def _earlier_rows(self, batch: Batch, problems: Problems) -> pa.RecordBatch:
         """Those of the series that are scored."""
@@ -122,11 +129,10 @@ class Training:
 
     def _step(self, problems: Problems) -> Step:
         gaps = Gaps([Elapsed()] if self.numeric else calendars(np.unique(self.times.wall) if self.times else None))
-        for history in self.histories():
-            same_series, moments = np.diff(history.series) == 0, history.moments
-            if repeats := int((same_series & (np.diff(moments.instant) == 0)).sum()):
-                problems.count(repeated_id([self.roles.series, self.roles.time]), self._training.label, repeats)
-            gaps.add(moments[:-1][same_series], moments[1:][same_series])
+        for found in self.map(_neighbours):
+            if found.repeats:
+                problems.count(repeated_id([self.roles.series, self.roles.time]), self._training.label, found.repeats)
+            gaps.add(found.earlier, found.later, found.rows)
         problems.refuse(self._training.rows)
         steps = [*gaps.steps(), *filter(None, [gaps.rough_step()])]
         if (step := max(steps, key=lambda step: step.regularity, default=None)) is None:
@@ -137,17 +143,54 @@ class Training:
         return step
 
 
-def _history(partition: Partition) -> History:
-    series, wall, instant, actual = (column.to_numpy() for column in partition.read(0).columns)
-    order = np.lexsort((instant, series))
-    return History(series[order], Moments(wall, instant)[order], actual[order])
+def _in_order(scratch: Scratch, partition: Partition) -> StagedFile:
+    """Most histories are saved in order of time, and then only the series need sorting."""
+    rows = partition.read(0)
+    partition.remove()
+    series, instants = rows["series"].to_numpy(), rows["instant"].to_numpy()
+    order = np.argsort(series, kind="stable")
+    if ((np.diff(instants[order]) < 0) & (np.diff(series[order]) == 0)).any():
+        order = np.lexsort((instants, series))
+    return scratch.stage(pc.take(rows, order, boundscheck=False), "", None)
+
+
+def _history(file: StagedFile) -> History:
+    [rows] = file.read(_COLUMNS, (), file.rows)
+    series, wall, instant, actual = (column.to_numpy() for column in rows.columns)
+    return History(series, Moments(wall, instant), actual)
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    """The distinct pairs of times that follow each other in a series."""
+
+    earlier: Moments
+    later: Moments
+    rows: Ints  # how often each does
+    repeats: int  # rows with the time of the one before
+
+
+def _neighbours(history: History) -> _Neighbours:
+    same_series, instants = np.diff(history.series) == 0, history.moments.instant
+    pairs = Index().slots(hash_rows([instants[:-1], instants[1:]]).view(np.int64))
+    rows = np.bincount(pairs, same_series).astype(np.int64)
+    examples = _an_example_of_each(pairs)[rows > 0]
+    earlier, later, rows = history.moments[examples], history.moments[examples + 1], rows[rows > 0]
+    return _Neighbours(earlier, later, rows, int(rows[earlier.instant == later.instant].sum()))
 
 
 def _distinct(parts: list[Moments]) -> Moments:
-    empty = np.zeros(0, np.int64)
-    wall, instant = (
-        np.concatenate([empty, *(part.wall for part in parts)]),
-        np.concatenate([empty, *(part.instant for part in parts)]),
+    """Ascending."""
+    walls, instants = (
+        [np.zeros(0, np.int64), *(getattr(part, clock) for part in parts)] for clock in ("wall", "instant")
     )
-    _, firsts = np.unique(instant, return_index=True)
-    return Moments(wall[firsts], instant[firsts])
+    every = Moments(np.concatenate(walls), np.concatenate(instants))
+    distinct = every[_an_example_of_each(Index().slots(every.instant))]
+    return distinct[np.argsort(distinct.instant)]
+
+
+def _an_example_of_each(numbers: Ints) -> Ints:
+    """A position of each number from 0 to the greatest, all of which occur."""
+    examples = np.empty(numbers.max(initial=-1) + 1, np.int64)
+    examples[numbers] = np.arange(len(numbers))
+    return examples
