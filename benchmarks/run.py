@@ -138,6 +138,16 @@ def production(shape, options, scratch):
     race(f"shape-{shape}", commands, options.repeats)
 
 
+def levels(job, options, scratch):
+    data, script, theirs = options.data / "m5", [sys.executable, HERE / "m5.py"], scratch / "peer.parquet"
+    if not data.exists():
+        subprocess.run([*script, "make", draft := data.with_suffix(".draft")], check=True)
+        draft.rename(data)
+    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{job}.yaml", "--out", scratch]}
+    commands["utilsforecast"] = [*script, "peer", data, job, theirs]
+    race(f"m5-{job}", commands, options.repeats, partial(timed, [*script, "agree", scratch, theirs]))
+
+
 def startup(options, scratch):
     flights = ["-c", HERE.parent / "configs/flights.yaml", "--out", scratch]
     commands = {"import": [sys.executable, "-c", "import pandas, pandera.pandas"], "--help": [*OFFBY, "--help"]}
@@ -178,6 +188,7 @@ def small_frame(options, scratch):
 def main():
     jobs = {name: partial(against_peers, name) for name in CASES} | {
         **{f"shape-{shape}": partial(production, shape) for shape in shapes.SHAPES},
+        **{f"m5-{job}": partial(levels, job) for job in ("plain", "scaled")},
         "startup": startup,
         "history": history,
         "night": night,
