@@ -71,7 +71,7 @@ def score(config: Config, inputs: list[Input], history: History, progress: Progr
         needs = [*(analysis.needs for analysis in ANALYSES), summing.needs, decision.needs]
         evidence = measure(rows.settings, design, needs, rows.passes, rows.report, rows.checks)
         at_levels = [*(analysis.needs_at_levels for analysis in ANALYSES), decision.needs]
-        summed = measure_levels(rows.settings, rows.levels, at_levels, rows.dataset, rows.passes, history.bin_edges())
+        summed = measure_levels(evidence, rows.levels, at_levels, rows.dataset, rows.passes, history.bin_edges())
         evidence, design = (
             replace(evidence, levels=summed.evidence),
             replace(design, bin_edges={**summed.bin_edges, **design.bin_edges}),
@@ -121,7 +121,7 @@ def save(run: Run, output: str, with_report: bool) -> Run:
 
 def deliver(run: Run, output: str, with_report: bool) -> Run:
     """Store the run, and only then log it, if the settings ask for that."""
-    return tracking.log_stored(save(run, output, with_report), output)
+    return tracking.log_stored(save(tracking.awaiting_log(run), output, with_report), output)
 
 
 def validate(config: Config, inputs: list[Input], progress: Progress | None = None) -> dict[str, Any]:

@@ -191,6 +191,16 @@ def test_a_gate_against_the_previous_run_reads_the_same_level():
     assert evaluate(rows.assign(low=rows.low - 1), name="n", gates=gate, levels={"lead_time": ["store"]}).passed
 
 
+def test_totals_over_the_same_days_keep_the_uncertainty_of_those_days():
+    rng, (series, day) = np.random.default_rng(0), np.indices((300, 28)).reshape(2, -1)
+    errors = rng.normal(size=28)[day] + rng.normal(size=len(day))
+    rows = pd.DataFrame({"unique_id": series, "ds": DAYS[day], "y": 50.0, "noisy": 50 + errors})
+    result = offby.evaluate(rows, levels={"lead_time": ["unique_id"]})
+    summed_width, width = (bias.ci_high - bias.ci_low for bias in (at(result, "lead_time", "bias"), row(result.bias)))
+    assert summed_width == approx(28 * width, rel=0.01)
+    assert summed_width / 2 > 1.96 * 28 * pd.Series(errors).groupby(day).mean().sem()
+
+
 def test_order_files_spelling_and_threads_change_nothing(small_batches):
     frame = sales()
     rows, settings = backtest(frame).drop(columns="week"), {"decide_at": "store_day", "weight": "price"}

@@ -19,7 +19,7 @@ from offby.metrics.definition import Metric, Score
 from offby.metrics.expression import ONE, ZERO, Node
 from offby.stats.plan import Plan
 from offby.stats.ranking import PairwiseTests, Ranked, ranking
-from offby.stats.scorer import Scorer
+from offby.stats.scorer import Scorer, Widening
 from offby.stats.view import Histograms, SliceView
 from offby.validation.checks import Check
 
@@ -64,6 +64,7 @@ class Evidence:
     by_piece: PieceSums | None  # with a time column
     input_checks: Sequence[Check]
     levels: Mapping[str, "Evidence"] = field(default_factory=dict)  # of each one's sums, by its name
+    widening: Widening | None = None  # of a level that has summed the time away
 
     @staticmethod
     def needs(settings: ResolvedSettings, plan: Plan) -> None:
@@ -146,7 +147,7 @@ class Evidence:
         by_series = self.slicings.by_series(slicings)
         has_series = by_series and by_series[0] in aggregates.slicings
         series_sums = SliceView(aggregates, by_series) if has_series else None
-        return Scorer(SliceView(aggregates, slicings, histogram), self.settings.level, series_sums)
+        return Scorer(SliceView(aggregates, slicings, histogram), self.settings.level, series_sums, self.widening)
 
 
 def _stand_ins(settings: ResolvedSettings) -> list[Score]:

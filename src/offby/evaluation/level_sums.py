@@ -20,6 +20,7 @@ from offby.evaluation.evidence import Evidence
 from offby.evaluation.levels import PERIOD, SERIES, WEIGHT, Level, settings_at
 from offby.evaluation.measuring import Needs, design_of, measure
 from offby.evaluation.settings import ResolvedSettings
+from offby.metrics.definition import Score, score
 from offby.metrics.expression import ONE, ZERO, Floats, Ints, Node
 from offby.parallel import ordered_map
 from offby.reading.backtests.horizon import CUTOFF
@@ -28,6 +29,7 @@ from offby.reading.backtests.summed_scales import Summing, summed_scales
 from offby.reading.dataset import RMS_SCALE, SCALE, Dataset
 from offby.reading.frames import FrameFile
 from offby.reading.source import Source
+from offby.stats.variance import SamplingVariance
 from offby.validation.validator import ValidationReport, Validator
 
 MOST_SUMS = 20_000_000  # in one level
@@ -61,14 +63,14 @@ class SummedLevels:
 
 
 def measure_levels(
-    settings: ResolvedSettings,
+    rows: Evidence,
     levels: Sequence[Level],
     needs: Sequence[Needs],
     dataset: Dataset,
     passes: Passes,
     earlier_edges: Edges,
 ) -> SummedLevels:
-    """The rows must be known to be good."""
+    settings = rows.settings
     if not levels:
         return SummedLevels({}, {})
     specs = list(dict.fromkeys(spec for level in levels for spec in level.keys.values()))
@@ -93,7 +95,7 @@ def measure_levels(
         if isinstance(found, Scales):
             columns |= {SCALE: found.mean_absolute, RMS_SCALE: found.root_mean_square}
         at_level = settings_at(settings, level, found if isinstance(found, str) else None)
-        return _measured(at_level, level, pa.table(columns), needs)
+        return _with_shared_periods(_measured(at_level, level, pa.table(columns), needs), rows)
 
     return SummedLevels(dict(zip(slicings, ordered_map(measured, levels, passes.threads), strict=True)), fitted.edges)
 
@@ -157,6 +159,18 @@ def _measured(settings: ResolvedSettings, level: Level, table: pa.Table, needs: 
     passes = Passes(source, Validator.for_source(requirements, source), Threads(1), 1)
     design = replace(design_of(settings, passes, {}, ()), history=None)
     return measure(settings, design, needs, passes, ValidationReport(), list)
+
+
+def _with_shared_periods(level: Evidence, rows: Evidence) -> Evidence:
+    """Totals over the same days share those days' luck, which only the rows can show."""
+    if any(blocks.in_time for blocks in level.aggregates.blocks):
+        return level
+
+    def widened(sampling: SamplingVariance, scores: Sequence[Score]) -> SamplingVariance:
+        of_rows = [score(bound.metric, rows.settings.model(bound.model.name)) for bound in scores]
+        return rows.overall.widened_by_periods(sampling, of_rows)
+
+    return replace(level, widening=widened)
 
 
 def _members_slicing(

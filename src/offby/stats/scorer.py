@@ -1,6 +1,6 @@
 """Values and their uncertainty for every slice, with the reason wherever there is none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -22,6 +22,8 @@ _FEWEST_EFFECTIVE_ROWS = 2
 _ROUNDING = 1e-11  # of a value's size: a standard error below this is no variance
 NO_INTERVAL = "no interval: "
 
+Widening = Callable[[SamplingVariance, Sequence[Score]], SamplingVariance]  # that of one score, or of two's difference
+
 
 @dataclass(frozen=True)
 class Values:
@@ -32,9 +34,14 @@ class Values:
 
 
 class Scorer:
-    def __init__(self, sums: SliceView, level: float, by_series: SliceView | None = None) -> None:
-        """`by_series` has the same slicings, each with the series as a last key, for `per_series` metrics."""
-        self.sums, self.level, self._by_series = sums, level, by_series
+    def __init__(
+        self, sums: SliceView, level: float, by_series: SliceView | None = None, widening: Widening | None = None
+    ) -> None:
+        """`by_series` has the same slicings, each with the series as a last key, for `per_series` metrics.
+
+        `widening` allows for a dependence that these sums no longer show.
+        """
+        self.sums, self.level, self._by_series, self._widening = sums, level, by_series, widening
         self.value = lru_cache(maxsize=None)(self._value)
         self._blank = np.full(len(sums), np.nan)
 
@@ -94,6 +101,22 @@ class Scorer:
             [(times, score)], Values(value - np.nan_to_num(rest.factor * rest.mean(value)), found.notes), 0, rest
         )
 
+    def widened_by_periods(self, sampling: SamplingVariance, scores: Sequence[Score]) -> SamplingVariance:
+        """By as much as shared periods raise the variance of this score, or of these two's difference, on all rows."""
+        blocks = self.sums.aggregates.blocks
+        if not all(score.of_sums_alone for score in scores) or (scores[0].metric.per_series and len(blocks) < 2):
+            return sampling
+        combination = list(zip((1, -1), scores, strict=False))
+        with_time, without = self.dependence.of(combination), self._timeless.of(combination)
+        factor = with_time.variance[OVERALL] / without.variance[OVERALL]
+        if not 1 < factor < np.inf:
+            return sampling
+        return SamplingVariance(sampling.variance * factor, np.fmin(sampling.df, with_time.df[OVERALL]), sampling.skew)
+
+    @cached_property
+    def _timeless(self) -> Dependence:
+        return Dependence(self.sums, [blocks for blocks in self.sums.aggregates.blocks if not blocks.in_time])
+
     @cached_property
     def _series(self) -> AcrossSeries:
         assert self._by_series
@@ -149,6 +172,7 @@ class Scorer:
             too_few = {f"fewer than {FEWEST_BLOCKS} series": self._series.counts(score) < FEWEST_BLOCKS}
         else:
             sampling, too_few = self.dependence.of(combination, rest), self.dependence.obstacles
+        sampling = self._widening(sampling, [part for _, part in combination]) if self._widening else sampling
         se = np.sqrt(sampling.variance)
         size = sum(np.abs(factor * self.value(part).value) for factor, part in combination)
         rows = self.sums.total(ONE, COUNTED) - self.sums.total(score.outside, COUNTED)
