@@ -122,3 +122,11 @@ def test_the_verdict_says_whether_recalibrating_would_do(models, words):
 def test_a_loss_that_reads_another_column_has_no_decomposition():
     found = offby.evaluate(portfolio(500), prediction="fair", cost={"under": "exposure"}).decomposition.loc[0]
     assert found.score > 0 and np.isnan(found.miscalibration) and "more than the actual" in found.note
+
+
+def test_one_huge_claim_on_the_dearest_policy_is_no_reason_to_recalibrate():
+    frame = portfolio(2000)
+    frame.loc[frame.fair.idxmax(), "actual"] = 30_000
+    result = offby.evaluate(frame, prediction="fair", weight="exposure")
+    assert result.decomposition.miscalibration[0] > 0.05 * result.decomposition.score[0]
+    assert "recalibrating" not in result.verdict["message"].lower()

@@ -52,7 +52,7 @@ class Decompositions:
 def needs(settings: ResolvedSettings, plan: Plan) -> None:
     plan.histogram(settings.actuals_histogram)
     for model in settings.models:
-        plan.value(score(settings.loss, model))
+        plan.estimate(score(settings.loss, model))
         if not _obstacle(settings, model, plan.keeps_every_value):
             plan.histogram(_predictions(model))
             plan.estimate(score(point.BIAS, model))
@@ -168,7 +168,13 @@ def _by_chance(evidence: Evidence, model: Model, steps: int, left: float) -> flo
         if predictions.exact
         else overall.overall_value(score(evidence.settings.loss, model)) * BUCKET_WIDTH * size / np.sqrt(mse)
     )
-    return float(_TIMES_CHANCE * (costs @ [steps, _SHARED_STEPS]) + resolution)
+    return float(_TIMES_CHANCE * (costs @ [steps, _SHARED_STEPS] + _lone_row(evidence, model)) + resolution)
+
+
+def _lone_row(evidence: Evidence, model: Model) -> float:
+    """What a fit gains by giving one of the rows that carry the loss a step of its own. It matters in a long tail."""
+    loss = evidence.overall.by_rows.estimate(score(evidence.settings.loss, model))
+    return np.nan_to_num(loss.se[OVERALL] ** 2 / abs(loss.value[OVERALL]))
 
 
 def _row(evidence: Evidence, model: Model, parts: Parts | None, note: str | None) -> Row:
