@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from offby import pipeline, tracking
-from offby.arrays import USAGE, with_arrays
+from offby.arrays import USAGE, is_array, with_arrays
 from offby.config.loading import ConfigSource, load_config
 from offby.errors import ConfigError
 from offby.reading.inputs import locate
@@ -104,6 +104,8 @@ def evaluate(
     if misplaced or any(_is_bare_array(value) for value in (predictions, actuals)):
         raise ConfigError(f'Arrays go by keyword: {USAGE}. So do a frame\'s columns: actual="y", prediction="p".')
     if isinstance(predictions, dict) and not _is_path(predictions) and all(map(_is_column, predictions.values())):
+        if is_array(settings.get("actual")) and "prediction" not in settings:
+            raise ConfigError(f"Beside the actuals as an array, the keyword is `prediction`: {USAGE}.")
         predictions = pd.DataFrame(predictions)
     framed = with_arrays(predictions, settings)
     given, settings = {"predictions": framed.frame, "actuals": actuals}, framed.settings

@@ -133,6 +133,7 @@ def _as_series(what: str, value: Any) -> pd.Series:
         value = value.to_pandas()
     elif not isinstance(value, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray):
         value = np.array(value, object) if isinstance(value, list | tuple) else np.asanyarray(value)
+        value = np.asarray(value) if isinstance(value, np.matrix) else value  # whose columns stay two-dimensional
     if value.ndim == 2 and value.shape[1] == 1:
         value = value.iloc[:, 0] if isinstance(value, pd.DataFrame) else value[:, 0]
     if value.ndim != 1:
