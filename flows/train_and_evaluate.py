@@ -74,9 +74,11 @@ def train_and_evaluate(version: str = "v1", feature: str = "hour") -> bool:
     except offby.GateFailed as failure:  # an answer like any other; a refused input or a wrong config still fails
         result = failure.result
     # Passing the gates is not enough: `ship` stays with the champion until the challenger is clearly better.
-    if promoted := result.verdict["ship"] == "challenger":
+    # A champion that fails a gate cannot ship, which must not promote a model that is clearly worse.
+    verdict = result.verdict
+    if promoted := verdict["ship"] == "challenger" and verdict["standings"].get("challenger") != "worse":
         promote(models["challenger"])
-    print(f"{'Promoted' if promoted else 'Refused'} {version}. {result.verdict['message']}")
+    print(f"{'Promoted' if promoted else 'Refused'} {version}. {verdict['message']}")
     return promoted
 
 
