@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -23,11 +24,23 @@ def loss(y, p):
 """
 
 
+class Patient(httpx.HTTPTransport):
+    """The server answers 503 while its SQLite file is locked. Prefect's own client also asks again."""
+
+    def handle_request(self, request):
+        while (response := super().handle_request(request)).status_code == 503:
+            response.close()
+            time.sleep(0.2)
+        return response
+
+
 class Served:
     def __init__(self, folder):
         self.folder, self.port, self.log = folder, free_port(), folder / "serve.log"
         self.url, self.credential = f"http://127.0.0.1:{self.port}/api", f"{USER}:{PASSWORD}"
-        self.api = httpx.Client(base_url=self.url, auth=(USER, PASSWORD), trust_env=False, timeout=60)
+        self.api = httpx.Client(
+            base_url=self.url, auth=(USER, PASSWORD), transport=Patient(), trust_env=False, timeout=60
+        )
         self.environment = os.environ | {
             "PREFECT_HOME": str(folder / "home"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",

@@ -1,11 +1,13 @@
 """The Prefect server to talk to: the configured one, or else one that offby starts on loopback."""
 
+import logging
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +20,10 @@ from offby.storage import redact
 
 _STARTUP_SECONDS = 180  # the first start migrates a new database
 _ENDING_SECONDS = 10
+_RESTART_SECONDS = 2
+_PARTING_SECONDS = 1  # for a waiting trigger to hear that its run was stopped
+
+Server = subprocess.Popen[bytes]
 
 
 def configured_url() -> str | None:
@@ -92,25 +98,53 @@ def configured_or_local(port: int) -> Iterator[str]:
     options = ["--host", "127.0.0.1", "--port", str(port), "--analytics-off"]
     command = [sys.executable, "-m", "offby.orchestration.local_server", "server", "start", *options]
     with log.open("w") as output:
-        with _starting():
-            environment = os.environ | {"PREFECT_API_URL": url}
-            # In a session of its own, so that Ctrl-C leaves it up until the schedules are paused.
-            server = subprocess.Popen(
+        environment = os.environ | {"PREFECT_API_URL": url}
+
+        def start() -> Server:
+            """In a session of its own, so that Ctrl-C leaves it up until the schedules are paused."""
+            return subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True
             )
+
+        with _starting():
+            server = start()
             try:
                 _await_health(url, server, log)
             except BaseException:
                 server.kill()
                 raise
         try:
-            _address_file().write_text(url)
-            with talking_to(url):
-                yield url
+            with _kept_alive(server, start, log):
+                _address_file().write_text(url)
+                with talking_to(url):
+                    yield url
         finally:
             _address_file().unlink(missing_ok=True)
-            server.terminate()
-            server.communicate()
+
+
+@contextmanager
+def _kept_alive(server: Server, start: Callable[[], Server], log: Path) -> Iterator[None]:
+    """Starts the server again whenever it dies, and ends it with the block."""
+    ended = threading.Event()
+
+    def keep() -> None:
+        nonlocal server
+        while not ended.wait(_RESTART_SECONDS):
+            if server.poll() is not None:
+                logging.getLogger("offby").warning("The local Prefect server died and is restarted. See %s.", log)
+                server.communicate()
+                server = start()
+
+    keeper = threading.Thread(target=keep, name="offby-server", daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+        time.sleep(_PARTING_SECONDS)
+        server.terminate()
+        server.communicate()
 
 
 def _await_free(port: int) -> None:
@@ -143,7 +177,7 @@ def _starting() -> FileLock:
     return FileLock(_home() / "offby-server.lock")
 
 
-def _await_health(url: str, server: subprocess.Popen[bytes], log: Path) -> None:
+def _await_health(url: str, server: Server, log: Path) -> None:
     deadline = time.monotonic() + _STARTUP_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
         try:

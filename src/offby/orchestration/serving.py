@@ -50,10 +50,12 @@ def serve(paths: Sequence[Path], port: int, limit: int | None, say: Callable[[st
         for name, (path, config), schedule in zip(names, configs, schedules, strict=True):
             deployments.append(deployment := _deployment(name, path, schedule))
             when = f'at "{config.schedule.cron}" ({config.schedule.timezone}) and ' if config.schedule else ""
-            say(f"Serving {name}: {when}on `offby trigger PREDICTIONS --name {name}`")
             with get_client(sync_client=True) as client:
-                if missed := catch_up(client, name, config, deployment.parameters):
-                    say(f"Catching up on {count(len(missed), 'run')}, due from {missed[0]:%Y-%m-%d %H:%M} UTC.")
+                missed = catch_up(client, name, config, deployment.parameters)
+            deployment.apply()  # so that a trigger finds it as soon as this is said
+            say(f"Serving {name}: {when}on `offby trigger PREDICTIONS --name {name}`")
+            if missed:
+                say(f"Catching up on {count(len(missed), 'run')}, due from {missed[0]:%Y-%m-%d %H:%M} UTC.")
         say("Stop with Ctrl-C.")
         _run(deployments, url, limit)
 
