@@ -1,4 +1,4 @@
-"""A real backtest of statsforecast's, against utilsforecast. Both need pandas 2: `make test-lowest` has them."""
+"""A real backtest of statsforecast's, against utilsforecast. It needs pandas 2, which `make test-lowest` has."""
 
 import numpy as np
 import pytest
