@@ -25,6 +25,13 @@ _FOLDER = "offby"  # among the MLflow run's artifacts
 _LONGEST_NAME, _LONGEST_TAG = 100, 5000  # of each half of a metric's name; of a tag's value
 # MLflow's own defaults keep trying a server that is down for about four minutes.
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+_NO_LINKS = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # they would show a password in the tracking address
+
+
+def awaiting_log(run: Run) -> Run:
+    """To be stored as such, so that a run which is cut short before it is logged says so, and is logged later."""
+    is_asked = run.record["config"].get("mlflow")
+    return _with_failure(run, "The results are stored, but not yet logged to MLflow.") if is_asked else run
 
 
 def log_stored(run: Run, output: str) -> Run:
@@ -75,7 +82,7 @@ def _mlflow() -> Iterator[Any]:
         import mlflow
     except ImportError:
         raise ConfigError("Could not log to MLflow: it is not installed. Install offby's `mlflow` extra.") from None
-    defaults = {name: value for name, value in _PATIENCE.items() if name not in os.environ}
+    defaults = {name: value for name, value in (_PATIENCE | _NO_LINKS).items() if name not in os.environ}
     os.environ |= defaults
     try:
         yield mlflow

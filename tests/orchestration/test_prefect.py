@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import mlflow
+import psutil
 import pytest
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
@@ -238,6 +239,36 @@ def test_the_recipe_promotes_a_better_model_and_refuses_a_worse_one_with_both_in
     assert sorted(tags) == [["on-time", "v1", "challenger"], ["v1", "v2", "champion"]]
 
 
+def test_predictions_that_are_rewritten_after_the_trigger_are_refused(connected, monkeypatch):
+    from offby.orchestration import triggering
+    from offby.orchestration.stamps import Stamped
+
+    config, path = str(connected.folder / "duel.yaml"), with_error("reused.parquet", 2)
+    stamped, stored = Stamped.now([path]), list(connected.folder.glob("results/duel/*/run.json"))
+    with_error(path, 0.5)
+    with pytest.raises(offby.InputRefused, match="changed since the trigger"):
+        offby.evaluation_flow(config, {"challenger": path}, {"version": 1}, as_triggered=stamped)
+    assert list(connected.folder.glob("results/duel/*/run.json")) == stored
+
+    start = triggering._Call.start
+    monkeypatch.setattr(triggering._Call, "start", lambda *given: (with_error(path, 0.25), start(*given))[1])
+    with pytest.raises(offby.InputRefused, match="changed since the trigger"):
+        offby.trigger({"challenger": path}, name="duel", wait=True)
+
+
+def test_a_run_that_is_cut_short_before_mlflow_has_it_is_logged_by_the_next(connected, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('store.db').absolute()}")
+    config = str(write_config("c.yaml", predictions=with_error("p.parquet", 1), columns=COLUMNS, mlflow={}, name="cut"))
+    with monkeypatch.context() as cut, pytest.raises(ZeroDivisionError):
+        cut.setattr("offby.tracking.log_stored", lambda *_: 1 / 0)
+        offby.evaluation_flow(config)
+    [stored] = Path("results/cut").glob("*/summary.md")
+    assert "not yet logged" in stored.read_text()
+    offby.evaluation_flow(config)
+    assert "not yet logged" not in stored.read_text()
+    assert list(mlflow.search_runs(experiment_names=["cut"])["tags.offby.run_id"]) == [stored.parent.name]
+
+
 def rows_by_day_due(served):
     """The partition of `served.due` has 100 rows, and each day before it has one more."""
     done = (run for run in served.runs("timed") if run["state_name"] == "Completed" and run["deployment_id"])
@@ -295,6 +326,21 @@ def test_a_wait_ends_when_nothing_can_answer_and_a_dead_run_is_crashed_without_o
         watcher.look(client)
         watcher.look(client)
     assert [run["state_name"] for run in connected.runs("abandoned")] == ["Crashed"]
+
+
+def test_a_local_server_that_dies_is_restarted_and_a_wait_times_out_meanwhile(connected):
+    from prefect.client.orchestration import get_client
+
+    from offby.orchestration.triggering import _Call
+
+    with get_client(sync_client=True) as client:
+        run = client.read_flow_runs(limit=1)[0]
+        [server] = (child for child in psutil.Process(connected.process.pid).children() if "server" in child.cmdline())
+        server.kill()
+        with pytest.raises(offby.OffbyError, match="after 1 seconds"):
+            list(_Call(client, "gated", timeout=1)._looks(run))
+        assert next(_Call(client, "gated", timeout=None)._looks(run)).id == run.id
+    assert "died and is restarted" in connected.log.read_text()
 
 
 def test_two_runs_at_once_on_a_new_prefect_home():

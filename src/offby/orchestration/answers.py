@@ -16,6 +16,7 @@ _KIND = "offby-answer"
 class Answer:
     record: dict[str, Any]  # the content of run.json
     warnings: list[str]
+    is_unlogged: bool  # whether MLflow still lacks it
 
 
 def post(answer: Answer) -> None:

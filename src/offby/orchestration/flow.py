@@ -20,6 +20,7 @@ from offby.orchestration.names import FLOW_NAME, UNCHANGED, state_name
 from offby.orchestration.parameters import config_of
 from offby.orchestration.schedules import due_time
 from offby.orchestration.servers import configured_or_embedded
+from offby.orchestration.stamps import Stamped
 from offby.report.digest import Digest
 from offby.results import record
 from offby.results.run import Run
@@ -48,16 +49,18 @@ def evaluation_flow(
     partitions: dict[str, Any] | None = None,
     name: str | None = None,
     force: bool = False,
+    as_triggered: Stamped | None = None,
 ) -> Any:
     """Evaluate predictions by a config file, and store the results.
 
     The other parameters override the config. `predictions` is a path, or `{model: path}` to replace those models
     alone. Called as a subflow it returns an `offby.Result`, or raises `offby.GateFailed`, `offby.InputRefused` or
-    `offby.ConfigError`.
+    `offby.ConfigError`. `as_triggered` is set by `offby trigger`.
     """
     # Prefect would start no run for an event whose payload has the wrong types, so `config_of` checks those.
     with beating():
-        return _to_final_state(partial(config_of, config, predictions, labels, partitions, name), force, None)
+        settings = partial(config_of, config, predictions, labels, partitions, name)
+        return _to_final_state(settings, force, None, as_triggered)
 
 
 class FlowOutcome(NamedTuple):
@@ -87,10 +90,12 @@ def run_here(config: Config, force: bool, progress: Progress | None) -> FlowOutc
     )
 
 
-def _to_final_state(settings: Callable[[], Config], force: bool, progress: Progress | None) -> State:
+def _to_final_state(
+    settings: Callable[[], Config], force: bool, progress: Progress | None, as_triggered: Stamped | None = None
+) -> State:
     try:
         config = settings()
-        run, reused = _evaluate(config, force, progress)
+        run, reused = _evaluate(config, force, progress, as_triggered)
         stages.publish(_as_it_is(run), reused)
     except OffbyError as error:
         return _failed(error)
@@ -114,13 +119,15 @@ class Evaluated(NamedTuple):
     reused: bool
 
 
-def _evaluate(config: Config, force: bool, progress: Progress | None) -> Evaluated:
+def _evaluate(config: Config, force: bool, progress: Progress | None, as_triggered: Stamped | None) -> Evaluated:
     settings, due = _as_it_is(config), due_time()
     found = stages.Found() if force else stages.find_earlier_result(settings, due)
-    if not (run := found.standing):
-        scored = stages.score(settings, due, _as_it_is(progress))
-        run = stages.save(_as_it_is(stages.decide(_as_it_is(scored), found.outdated)), settings)
-    if config.mlflow and (not found.standing or tracking.is_unlogged(run)):
+    run = found.standing or stages.decide(_as_it_is(stages.score(settings, due, _as_it_is(progress))), found.outdated)
+    if as_triggered:
+        as_triggered.refuse_if_rewritten()
+    if not found.standing:
+        run = stages.save(_as_it_is(run), settings)
+    if tracking.is_unlogged(run):
         run = stages.log_to_mlflow(_as_it_is(run), settings)
     return Evaluated(run, reused=bool(found.standing))
 

@@ -74,7 +74,7 @@ def decide(scored: pipeline.Scored, replay_of: str | None) -> Run:
 
 @task(name="write results", **_STAGE)
 def save(run: Run, config: Config) -> Run:
-    return pipeline.save(run, config.output, config.report)
+    return pipeline.save(tracking.awaiting_log(run), config.output, config.report)
 
 
 @task(name="log to MLflow", **_STAGE)
@@ -85,7 +85,7 @@ def log_to_mlflow(run: Run, config: Config) -> Run:
 @task(name="publish", **_STAGE)
 def publish(run: Run, reused: bool) -> None:
     digest, key = Digest(run), re.sub(r"[^a-z0-9]+", "-", run.record["name"].lower()).strip("-") or "offby"
-    post(Answer(run.record, [*digest.warnings, *[UNCHANGED] * reused]))
+    post(Answer(run.record, [*digest.warnings, *[UNCHANGED] * reused], tracking.is_unlogged(run)))
     create_markdown_artifact(markdown(run), f"{key}-verdict", "Which model to ship, and how sure that is")
     create_table_artifact(run.record["scores"][:_ARTIFACT_SCORES], f"{key}-scoreboard", "Metrics over all rows")
     if digest.gates:

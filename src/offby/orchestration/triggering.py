@@ -15,18 +15,18 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from offby.api import Result
-from offby.config.settings import Config
 from offby.errors import ConfigError, GateFailed, OffbyError
 from offby.orchestration import liveness
 from offby.orchestration.answers import answer_of
 from offby.orchestration.names import FAILED_STATES, FLOW_NAME, UNCHANGED
 from offby.orchestration.parameters import config_of
 from offby.orchestration.servers import configured_url, local_url, talking_to
+from offby.orchestration.stamps import Stamped
 from offby.pipeline import history_of
 from offby.reading.inputs import locate
-from offby.reading.listing import list_files
 from offby.results.record import run_key
 from offby.results.replays import earlier_run
 from offby.results.run import run_of
@@ -73,14 +73,17 @@ def trigger(
         "labels": {key: str(value) for key, value in (labels or {}).items()},
         "force": force,
     }
-    prints = [list_files(path, Config()).fingerprint for path in paths.values()]
+    stamped = Stamped.now(paths.values())
+    identity = [dict(parameters), stamped.fingerprints, uuid.uuid4().hex if force else ""]
+    if labels:  # without them, the stored run claims nothing about whose predictions it read
+        parameters["as_triggered"] = stamped.model_dump()
     try:
         with talking_to(url), get_client(sync_client=True) as client:
             call = _Call(client, name, timeout)
-            run = call.start(parameters, [parameters, prints, uuid.uuid4().hex if force else ""])
+            run = call.start(parameters, identity)
             if is_repeat := _state(run).is_final():
                 _warn(UNCHANGED)
-            return call.outcome(run, is_repeat) if wait else _triggered(run)
+            return call.outcome(run, is_repeat, stamped) if wait else _triggered(run)
     except httpx.HTTPError as error:
         cause = str(error).splitlines()[:3] or [type(error).__name__]
         raise OffbyError(printable(redact(f"The Prefect server at {url} failed: {' '.join(cause)}"), 500)) from None
@@ -115,10 +118,12 @@ class _Call:
                 return run
             identity.append(str(run.id))
 
-    def outcome(self, run: FlowRun, is_repeat: bool) -> Triggered:
+    def outcome(self, run: FlowRun, is_repeat: bool, stamped: Stamped) -> Triggered:
         """Once the run has completed. Any other end raises."""
         run = run if _state(run).is_final() else next(run for run in self._looks(run) if _state(run).is_final())
         state, answer = _state(run), answer_of(self._client, run.id)
+        if answer:
+            stamped.refuse_if_rewritten()
         for warning in answer.warnings if answer else ():
             if not (is_repeat and warning == UNCHANGED):
                 _warn("%s", printable(warning))
@@ -147,7 +152,7 @@ class _Call:
         if _state(finished).name not in ("Completed", "GateFailed") or not current.standing_run:
             return False
         answer = answer_of(self._client, finished.id)
-        return bool(answer and answer.record["run_id"] == current.standing_run)
+        return bool(answer and answer.record["run_id"] == current.standing_run and not answer.is_unlogged)
 
     def _is_alive(self, run: FlowRun) -> bool:
         """A run that is under way must show it, or this call would be lost with it."""
@@ -158,18 +163,29 @@ class _Call:
 
     def _looks(self, run: FlowRun) -> Iterator[FlowRun]:
         """The run again and again, for as long as anything could still finish it."""
-        of_run, of_server = liveness.Silence(), liveness.Silence()
+        of_run, of_server, answered_at = liveness.Silence(), liveness.Silence(), time.monotonic()
         while True:
             if self._timeout is not None and time.monotonic() - self._began > self._timeout:
                 raise OffbyError(f"Flow run {run.id} is still {_state(run).name} after {self._timeout:g} seconds.")
-            liveness.crash_if_dead(self._client, run, of_run)
-            if _state(run).is_scheduled() and of_server.seconds(self._last_poll()) > liveness.UNSERVED_SECONDS:
-                raise OffbyError(f"Nothing is serving {self._name}. Flow run {run.id} stays queued until something is.")
             time.sleep(_POLL_SECONDS)
             try:
-                yield (run := self._client.read_flow_run(run.id))
-            except ObjectNotFound:
-                raise OffbyError(f"Flow run {run.id} has been deleted.") from None
+                with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):  # its retries would outlast a timeout
+                    run, answered_at = self._look(run, of_run, of_server), time.monotonic()
+            except httpx.HTTPError:
+                if time.monotonic() - answered_at > liveness.UNSERVED_SECONDS:
+                    raise
+            else:
+                yield run
+
+    def _look(self, run: FlowRun, of_run: liveness.Silence, of_server: liveness.Silence) -> FlowRun:
+        try:
+            run = self._client.read_flow_run(run.id)
+        except ObjectNotFound:
+            raise OffbyError(f"Flow run {run.id} has been deleted.") from None
+        liveness.crash_if_dead(self._client, run, of_run)
+        if _state(run).is_scheduled() and of_server.seconds(self._last_poll()) > liveness.UNSERVED_SECONDS:
+            raise OffbyError(f"Nothing is serving {self._name}. Flow run {run.id} stays queued until something is.")
+        return run
 
     def _last_poll(self) -> object:
         """A work pool that is ready counts as polled just now, since not every kind of pool polls."""
@@ -200,7 +216,9 @@ def _current(parameters: dict[str, Any]) -> _Current:
     if not os.path.isabs(parameters.get("config") or ""):
         return _Current()
     try:
-        config = config_of(**{name: value for name, value in parameters.items() if name != "force"})
+        config = config_of(
+            **{name: value for name, value in parameters.items() if name not in ("force", "as_triggered")}
+        )
         inputs = locate(config)
         key = run_key(config, inputs)
         earlier = earlier_run(history_of(config, inputs), key)
