@@ -38,6 +38,11 @@ class Parts:
     discrimination: float
     uncertainty: float
     by_chance: float  # a calibrated model would seldom show more miscalibration than this
+    lone_row: float  # what a fit gains by giving one of the rows that carry the loss a step of its own
+
+    @property
+    def is_miscalibrated(self) -> bool:
+        return self.miscalibration > self.by_chance + _TIMES_CHANCE * self.lone_row
 
     @property
     def recalibrated(self) -> float:
@@ -148,7 +153,10 @@ def _parts(evidence: Evidence, model: Model, fit: Recalibrated) -> Parts:
     own, weight = evidence.overall.overall_value(bound), evidence.overall.sums.overall(bound.mean_terms.counts)
     uncertainty = fit.constant / weight
     left = np.min([fit.loss / weight, own, uncertainty])
-    return Parts(own, own - left, uncertainty - left, uncertainty, _by_chance(evidence, model, fit.steps, left))
+    lone_row = np.nan_to_num(evidence.overall.by_rows.estimate(bound).se[OVERALL] ** 2 / abs(own))
+    return Parts(
+        own, own - left, uncertainty - left, uncertainty, _by_chance(evidence, model, fit.steps, left), lone_row
+    )
 
 
 def _by_chance(evidence: Evidence, model: Model, steps: int, left: float) -> float:
@@ -168,13 +176,7 @@ def _by_chance(evidence: Evidence, model: Model, steps: int, left: float) -> flo
         if predictions.exact
         else overall.overall_value(score(evidence.settings.loss, model)) * BUCKET_WIDTH * size / np.sqrt(mse)
     )
-    return float(_TIMES_CHANCE * (costs @ [steps, _SHARED_STEPS] + _lone_row(evidence, model)) + resolution)
-
-
-def _lone_row(evidence: Evidence, model: Model) -> float:
-    """What a fit gains by giving one of the rows that carry the loss a step of its own. It matters in a long tail."""
-    loss = evidence.overall.by_rows.estimate(score(evidence.settings.loss, model))
-    return np.nan_to_num(loss.se[OVERALL] ** 2 / abs(loss.value[OVERALL]))
+    return float(_TIMES_CHANCE * (costs @ [steps, _SHARED_STEPS]) + resolution)
 
 
 def _row(evidence: Evidence, model: Model, parts: Parts | None, note: str | None) -> Row:

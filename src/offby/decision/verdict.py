@@ -187,7 +187,7 @@ def _recalibration(answers: Answers, leaked: Collection[Model], chosen: Ranked) 
     gaining = {
         name: parts
         for name, parts in by_model.items()
-        if parts.miscalibration > parts.by_chance and name not in {model.name for model in leaked}
+        if parts.is_miscalibrated and name not in {model.name for model in leaked}
         if parts.miscalibration > min(_WORTH_OF_SCORE * abs(parts.score), _WORTH_OF_SKILL * parts.discrimination)
     }
     overtaking = [
