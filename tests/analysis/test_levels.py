@@ -233,3 +233,9 @@ def test_order_files_spelling_and_threads_change_nothing(small_batches):
 def test_a_wrong_level_is_named(settings, words):
     with pytest.raises(offby.OffbyError, match=words):
         evaluate(backtest(sales()), **settings)
+
+
+def test_a_planner_without_any_override_is_the_system():
+    backtest(sales()).drop(columns="week").assign(planner=None).to_csv("p.csv", index=False)
+    result = offby.evaluate("p.csv", fallback={"planner": "low"})
+    assert value(result, "mae", "planner") == value(result, "mae", "low")

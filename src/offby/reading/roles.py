@@ -116,7 +116,7 @@ def backtest(config: Config, files: Sequence[Described]) -> Resolved | None:
         bands = {} if given.quantiles else _bands_around(given.predictions, quantiles_among(numeric))
         found["quantiles"] = given.quantiles or bands
         return Resolved(given.model_copy(update=found), " ".join([f"{words}.", *_about_bands(bands)]))
-    guess = guess_models(file, [*keys, "y", *mentioned(config)], is_backtest=True)
+    guess = guess_models(file, [*keys, "y", *mentioned(config)], is_backtest=True, sparse=config.fallback)
     if not guess.models:
         why = " ".join([f"Refused {file.label}: it has no numeric column to take as a model.", *guess.left_out])
         raise InputRefused(f"{why} Name one with --prediction.")
@@ -128,13 +128,18 @@ def backtest(config: Config, files: Sequence[Described]) -> Resolved | None:
     return Resolved(given.model_copy(update=found | guess.roles), words)
 
 
-def guess_models(file: Described, taken: Collection[str], is_backtest: bool) -> ModelGuess:
-    """In a backtest, every numeric column that is no bound. Elsewhere, those named so, or else those of fractions."""
+def guess_models(
+    file: Described, taken: Collection[str], is_backtest: bool, sparse: Collection[str] = ()
+) -> ModelGuess:
+    """In a backtest, every numeric column that is no bound. Elsewhere, those named so, or else those of fractions.
+
+    A `sparse` column may be empty, and so have no type.
+    """
     used = {name.strip().casefold() for name in taken}
     free = [
         name for name in file.names if name.strip().casefold() not in used and not name.startswith("__index_level_")
     ]
-    numeric = [name for name in free if is_number(file.type_of(name))]
+    numeric = [name for name in free if is_number(file.type_of(name)) or name in sparse]
     bounds = [name for name in free if _is_bound(name, file.names)]
     candidates = [name for name in numeric if name not in bounds and not _is_no_forecast(name, file.names)]
     named = [n for n in free if _PREDICTION_NAME.fullmatch(n) and n not in bounds and not is_time(file.type_of(n))]
