@@ -130,3 +130,10 @@ def test_one_huge_claim_on_the_dearest_policy_is_no_reason_to_recalibrate():
     result = offby.evaluate(frame, prediction="fair", weight="exposure")
     assert result.decomposition.miscalibration[0] > 0.05 * result.decomposition.score[0]
     assert "recalibrating" not in result.verdict["message"].lower()
+
+
+@pytest.mark.parametrize("decide_by", ["gini", "actual_to_expected", "bias"])
+def test_mostly_zero_claims_favour_no_price_of_nothing(decide_by):
+    frame = portfolio().assign(junk=np.random.default_rng(0).uniform(1, 2, 20_000))
+    verdict = offby.evaluate(frame, prediction=["junk", "fair"], weight="exposure", decide_by=decide_by).verdict
+    assert (verdict["ship"], "recalibrating" in verdict["message"].lower()) == ("fair", False)

@@ -19,7 +19,7 @@ from offby.evaluation.evidence import Evidence
 from offby.evaluation.settings import ResolvedSettings
 from offby.evaluation.standings import Rival, Standing, rivals_of
 from offby.metrics import point
-from offby.metrics.definition import Metric, Score, score
+from offby.metrics.definition import Metric, Score, Statistic, score
 from offby.metrics.rows import Model
 from offby.stats.plan import Plan
 from offby.stats.ranking import Ranked
@@ -134,7 +134,7 @@ def decide(evidence: Evidence, answers: Answers, checks: Sequence[GateCheck]) ->
         other_picks=_other_picks(deciding),
         other_aims=_other_aims(settings),
         offset=_offset_advice(of_rows, leaked, best),
-        recalibration=_recalibration(of_rows, leaked, chosen) if chosen else None,
+        recalibration=_recalibration(of_rows, leaked, chosen) if chosen and _aims_alike(settings) else None,
         scenarios=[cheapest for found in of_rows.of_type(Scenarios) for cheapest in found.cheapest],
     )
 
@@ -177,6 +177,11 @@ def _offset_advice(answers: Answers, leaked: Collection[Model], best: Ranked | N
     helps = cheapest.ci_low > 0 and cheapest.cost_after < min(offset.cost_before for offset in usable)
     of_best = next((offset for offset in others if best and offset.model == best.model.name), None)
     return OffsetAdvice(cheapest, of_best) if helps else None
+
+
+def _aims_alike(settings: ResolvedSettings) -> bool:
+    """Whether recalibrating for the loss serves the deciding metric. For MAE, it would make the bias worse."""
+    return bool(settings.deciding.loss) or settings.loss.rewards is Statistic.MEAN
 
 
 def _recalibration(answers: Answers, leaked: Collection[Model], chosen: Ranked) -> Recalibration | None:

@@ -12,7 +12,7 @@ from offby.config.settings import Config, Gate, SliceSpec
 from offby.errors import ConfigError
 from offby.evaluation.costs import costs_of
 from offby.evaluation.models import Sides, models_of, named
-from offby.metrics import catalogue, point
+from offby.metrics import catalogue, point, pricing
 from offby.metrics.cost import Cost, cost_metric
 from offby.metrics.definition import Best, Metric, Score, score
 from offby.metrics.expression import ONE, Node
@@ -128,7 +128,12 @@ class ResolvedSettings:
 
     @cached_property
     def loss(self) -> Metric:
-        """The mean per-row loss that findings and large errors are measured in: the deciding metric's, else MAE."""
+        """The mean per-row loss that findings and large errors are measured in: the deciding metric's, else MAE.
+
+        For a price it is MSE, since the lowest MAE on mostly zero claims is that of charging nothing.
+        """
+        if self.deciding in (pricing.GINI, pricing.ACTUAL_TO_EXPECTED) and self.point_models:
+            return point.MSE
         if self.deciding.loss is None or any(bound.absent for bound in self.scores(self.deciding)):
             return point.MAE if self.point_models else catalogue.find("pinball", {})
         return _mean_loss(self.deciding)
