@@ -239,3 +239,9 @@ def test_a_planner_without_any_override_is_the_system():
     backtest(sales()).drop(columns="week").assign(planner=None).to_csv("p.csv", index=False)
     result = offby.evaluate("p.csv", fallback={"planner": "low"})
     assert value(result, "mae", "planner") == value(result, "mae", "low")
+
+
+def test_rates_are_not_added_up():
+    result = evaluate(backtest(sales()), weight="price", metrics=["gini", "actual_to_expected"])
+    pricing = result.levels.query("metric != 'rmse'")
+    assert (pricing.value.count(), set(pricing.note.str.contains("rates do not add up"))) == (0, {True})

@@ -45,7 +45,7 @@ def settings_at(settings: ResolvedSettings, level: Level, why_no_scale: str | No
     """The same models, metrics and costs, with the gates that name this level."""
     config = settings.config
     why_no_scale = why_no_scale if config.training else _NEEDS_TRAINING
-    summed = Summed(frozenset([*level.summed, *level.averaged]), why_no_scale)
+    summed = Summed(frozenset([*level.summed, *level.averaged]), why_no_scale, bool(config.columns.weight))
     models = with_baseline((_summed(model, summed) for model in settings.models), settings.baseline.name)
     cluster = next((name for name in level.of_series if level.keys[name] == config.columns.cluster), None)
     columns = Columns.model_construct(

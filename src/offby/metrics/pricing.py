@@ -6,7 +6,7 @@ from offby.metrics.rows import Rows
 
 
 def actual(rows: Rows) -> Floats:
-    return rows.actual
+    return rows._as_rate(rows.actual)
 
 
 def prediction(rows: Rows) -> Floats:
@@ -31,6 +31,6 @@ GINI = Metric(
     value=lambda sums: sums.gini(),
     best=Best.HIGHEST,
     range=(-1.0, 1.0),
-    domain=Domain(lambda rows: rows.actual >= 0, "a negative actual"),
+    domain=Domain(lambda rows: actual(rows) >= 0, "a negative actual"),
     undefined="every actual is zero",
 )

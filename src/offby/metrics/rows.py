@@ -25,6 +25,7 @@ class Summed:
 
     columns: frozenset[str]
     why_no_scale: str | None
+    has_weights: bool
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,12 @@ class Rows:
         if node is None:
             raise ConfigError("Scaled errors need a scale. Set `columns.scale`, or `training` with a season length.")
         return self._values(node)
+
+    def _as_rate(self, values: Floats) -> Floats:
+        """The same values, for a metric that takes them to be per unit of weight."""
+        if self._model.summed and self._model.summed.has_weights:
+            raise NotApplicable("a level's sums are unweighted, and rates do not add up; use a slice")
+        return values
 
     def column(self, name: str) -> Floats:
         """Any other numeric column of the input."""
