@@ -245,3 +245,8 @@ def test_rates_are_not_added_up():
     result = evaluate(backtest(sales()), weight="price", metrics=["gini", "actual_to_expected"])
     pricing = result.levels.query("metric != 'rmse'")
     assert (pricing.value.count(), set(pricing.note.str.contains("rates do not add up"))) == (0, {True})
+
+
+def test_a_single_sum_proves_nothing():
+    rows = pd.DataFrame({"actual": 10, "low": [11] * 4, "noisy": [15, 5, 15, 5]})
+    assert evaluate(rows, levels={"total": []}, decide_at="total").verdict["standings"] == {"low": "untested"}

@@ -33,6 +33,7 @@ class News:
             return None
         metric, before, after = story.metric, story.reference_value, story.recent_value
         subject = metric_title(metric.name) + (f" of {story.model.name}" if len(settings.models) > 1 else "")
+        subject += " on the rows" * bool(settings.config.decide_at)
         subject = f"Where {story.where}, {subject}" if story.where else sentence(subject)
         if metric.best is Best.LOWEST and before > 0 and after >= 0:
             moved = f"is {'up' if after > before else 'down'} {percent(abs(after / before - 1), 0)}"

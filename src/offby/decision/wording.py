@@ -259,14 +259,15 @@ def _places(levels: Sequence[str | None]) -> str:
 
 def _clause(rival: Rival, settings: ResolvedSettings) -> str:
     """With places for the names of all such rivals, and for their verb."""
+    each = "sum" if settings.config.decide_at else "row"
     match rival.standing:
         case Standing.WORSE if rival.by_loss:
             loss, own = (_escaped(metric_title(metric.name)) for metric in (settings.loss, settings.deciding))
             return "{} {} worse, and clearly so by " + f"{loss}, since no test of {own} itself is possible"
         case Standing.UNTESTED if (rival.untested_because or "").endswith("no variance"):
-            return "{} {} level with it throughout"
+            return "{} {} tied with it throughout"
         case Standing.WORSE:
-            return "{} {} clearly worse" if rival.untested_because is None else "{} {} worse on every row"
+            return "{} {} clearly worse" if rival.untested_because is None else "{} {} worse on every " + each
         case Standing.BETTER:
             return "{} {} better, but not clearly better than the baseline"
         case Standing.IDENTICAL:

@@ -14,7 +14,7 @@ from offby.metrics.rows import Model, trace
 from offby.stats.comparisons import compare
 from offby.stats.inference import holm
 from offby.stats.plan import Plan
-from offby.stats.scorer import Scorer
+from offby.stats.scorer import FEWEST_ROWS, Scorer
 from offby.stats.view import OVERALL
 
 _TIED_DIGITS = 11  # values that agree this far differ by the order of summing alone
@@ -63,7 +63,7 @@ def pair_test(overall: Scorer, a: Score, b: Score) -> PairTest:
         float(np.fmin(p_value, p_of_ratio(overall, a, b))),
         comparison.difference.notes[OVERALL],
         identical=not sums.overall(_differs(a.model, b.model), COUNTED),
-        on_every_row=bool(rows_lost == rows > 0),
+        on_every_row=bool(rows_lost == rows >= (FEWEST_ROWS if a.model.summed else 1)),
     )
 
 

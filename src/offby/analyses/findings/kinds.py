@@ -124,7 +124,7 @@ class Tests:
         loss = scorer.value(score(PINBALL, self._model)).value if self._score.absent else self.loss
 
         def words(position: int) -> str:
-            return f"has too narrow a {nominal * 100:g}% band, which covers {percent(found.value[position])}"
+            return f"is too narrow in its {nominal * 100:g}% band, which covers {percent(found.value[position])}"
 
         return Test(self._model, "band_fails", self.weight * loss * (nominal - found.value), p_value, words)
 
