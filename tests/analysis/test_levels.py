@@ -250,3 +250,13 @@ def test_rates_are_not_added_up():
 def test_a_single_sum_proves_nothing():
     rows = pd.DataFrame({"actual": 10, "low": [11] * 4, "noisy": [15, 5, 15, 5]})
     assert evaluate(rows, levels={"total": []}, decide_at="total").verdict["standings"] == {"low": "untested"}
+
+
+@pytest.mark.parametrize("days_known", [0, 4])
+def test_a_slice_that_lost_its_outcomes_fails_a_levels_gate(days_known):
+    rows = backtest(sales(), cutoffs=[-22])
+    rows.loc[(rows.category == 1) & (rows.ds >= DAYS[days_known - 21]), "y"] = np.nan
+    gate = {"model": "low", "metric": "wape", "level": "category_week", "per": "category", "max": 1}
+    gates = evaluate(rows, gates=gate).gates
+    assert sorted(zip(gates.slice_value, gates.passed, strict=True)) == [(label, label != "1") for label in "0123"]
+    assert "without an outcome" in row(gates, slice_value="1").message

@@ -59,9 +59,21 @@ def judge(evidence: Evidence, past: Past) -> list[GateCheck]:
         for model in gate.models
         for check in _Judge(evidence, gate, model).checks(past)
     ]
+    lacking = {
+        _identity(check, evidence): check
+        for gate in evidence.settings.outcome_gates
+        for model in gate.models
+        for check in _Judge(evidence, gate, model).missing_outcomes(past.stopped)
+    }
     for level in evidence.levels.values():
-        checks += (_with_its_slice(check, level) for check in judge(level, Past(past.previous, None, {})))
-    return sorted(checks, key=lambda check: check.gate.number)
+        found = judge(level, Past(past.previous, None, {}))
+        checks += (_with_its_slice(check, level) for check in found if _identity(check, level) not in lacking)
+    return sorted([*checks, *lacking.values()], key=lambda check: check.gate.number)
+
+
+def _identity(check: GateCheck, evidence: Evidence) -> tuple[object, ...]:
+    labels = evidence.shown.names.row(check.position)["slice_values"] if check.position else ()
+    return check.gate.number, check.model.name, *labels
 
 
 def _with_its_slice(check: GateCheck, level: Evidence) -> GateCheck:
@@ -94,6 +106,14 @@ class _Judge:
             yield self._check(Outcome.NO_SUCH_SLICE)
         elif all(check.outcome is Outcome.TOO_SMALL for check in checks):
             yield self._check(Outcome.NO_SLICE_LARGE_ENOUGH)
+
+    def missing_outcomes(self, stopped: Mapping[int, Stopped]) -> Iterator[GateCheck]:
+        """Only the slices that fail for that."""
+        for position in self._positions():
+            rows = int(self._rows[position])
+            unjudged = self._check(Outcome.WITHIN if rows else Outcome.TOO_SMALL, position, rows=rows)
+            if (check := self._with_outcomes(unjudged, stopped)).outcome is Outcome.OUTCOMES_MISSING:
+                yield check
 
     def _against_a_bound(self, previous: Previous, positions: list[int]) -> list[GateCheck]:
         settings, subject = self._gate.settings, (self._evidence, self._gate, self._score.model)

@@ -1,7 +1,7 @@
 """The settings, resolved against the input: which models, by which metrics, at what cost."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from offby.metrics.definition import Best, Metric, Score, score
 from offby.metrics.expression import ONE, Node
 from offby.metrics.ratios import form_of
 from offby.metrics.rows import Model
+from offby.reading.backtests.horizon import CUTOFF
 
 SlicingSpec = tuple[SliceSpec, ...]
 
@@ -139,9 +140,25 @@ class ResolvedSettings:
         return _mean_loss(self.deciding)
 
     @cached_property
+    def outcome_gates(self) -> list[ResolvedGate]:
+        """The gates of levels' slices, as slices of the rows: only there does it show which have lost their outcomes."""
+        gates = []
+        for gate in self.level_gates:
+            keys = (
+                key
+                for column in gate.columns
+                for key in self.config.levels[gate.settings.level or ""]
+                if key.column == column
+            )
+            slicing = tuple(key for key in keys if key.column not in (self.config.columns.time, CUTOFF))
+            if slicing and (gate.settings.per or len(slicing) == len(gate.columns)):
+                gates.append(replace(gate, slicing=slicing))
+        return gates
+
+    @cached_property
     def slicings(self) -> list[SlicingSpec]:
         """Those of the settings, and those that a gate needs."""
-        gated = (gate.slicing for gate in self.gates if gate.slicing)
+        gated = (gate.slicing for gate in (*self.gates, *self.outcome_gates) if gate.slicing)
         return list(dict.fromkeys([*map(tuple, self.config.slices), *gated]))
 
     @property
