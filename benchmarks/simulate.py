@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
+import forecast_trials as more
 import offby
 import trials
 from trials import QUICK
@@ -175,6 +176,44 @@ FAULTS = {
     "The same with 30 such delays": partial(trials.slipped_delays, 30),
 }
 
+SUMMED = {
+    "The first backtest, summed to 10 unequal groups by day": partial(more.at_level, "group_day", trials.panel),
+    "To those groups by week": partial(more.at_level, "group_week", trials.panel),
+    "To the total by day, with a correlation of 0.7": partial(
+        more.at_level, "day", partial(trials.panel, correlation=0.7)
+    ),
+    "To each series' total": partial(more.at_level, "series", trials.panel),
+    "The same with both models over by half a standard deviation": partial(
+        more.at_level, "series", trials.panel, bias=0.5
+    ),
+    "Overlapping horizons, to each series' total per cutoff": partial(
+        more.at_level, "series", partial(trials.overlapping, series=50)
+    ),
+    "`per_series(mae)` of 200 series, lognormal weights of σ = 1": partial(more.weighted_series, 1),
+    "The same with σ = 2": partial(more.weighted_series, 2),
+}
+BANDS_AND_PRICES = {
+    "`band_fails` in any of 40 unequal slices: true bands, lognormal actuals": partial(more.bands, False),
+    "The same with a third of the variance shared per day": partial(more.bands, False, shared=1 / 3),
+    "The same with counts, most of them zero": partial(more.bands, False, shared=1 / 3, counts=True),
+    "A slice of 140 rows found whose band is half as wide": partial(more.bands, True),
+    "`actual_to_expected` covered: 20,000 policies, 5% with a lognormal claim of σ = 1": partial(
+        more.actual_to_expected, 20_000, 1
+    ),
+    "The same with 1,000 policies": partial(more.actual_to_expected, 1000, 1),
+    "The same with 5,000 policies and σ = 2": partial(more.actual_to_expected, 5000, 2),
+    "Recalibrating advised: the true premium of 20,000 policies, by Tweedie deviance": partial(
+        more.priced, 20_000, "tweedie_deviance(1.5)", False
+    ),
+    "The same with 2,000 policies": partial(more.priced, 2000, "tweedie_deviance(1.5)", False),
+    "The same by RMSE": partial(more.priced, 2000, "rmse", False),
+    "The same for a weak but calibrated forecast with shared days, by RMSE": partial(more.weak_forecast, "rmse"),
+    "The same by MAE": partial(more.weak_forecast, "mae"),
+    "The same for 20,000 policies whose relativities are raised to the power 2.5": partial(
+        more.priced, 20_000, "tweedie_deviance(1.5)", True
+    ),
+}
+
 
 def main(runs=2400):
     with ProcessPoolExecutor() as pool:
@@ -199,6 +238,12 @@ def main(runs=2400):
             print(f"\n| {title} ({runs // 3:,} runs) | Share of runs |\n|---|---|")
             for name, trial in table.items():
                 line(name, trial, runs // 3)
+        print(f"\n| Levels and weighted series ({runs // 6:,} runs) | A winner | Covered |\n|---|---|---|")
+        for name, trial in SUMMED.items():
+            line(name, trial, runs // 6)
+        print(f"\n| Bands and prices ({runs // 6:,} runs) | Share of runs |\n|---|---|")
+        for name, trial in BANDS_AND_PRICES.items():
+            line(name, trial, runs // 6)
 
 
 if __name__ == "__main__":
