@@ -56,7 +56,7 @@ def test_a_band_that_fails_in_one_slice_is_a_finding_there_alone():
     result = offby.evaluate(frame, prediction="a", quantiles={"a": BAND}, slices=["region", "store"])
     assert (result.verdict["metric"], value(result, "coverage(0.8)")) == ("rmse", approx(covered(frame)))
     [finding] = result.findings.itertuples()
-    assert f"too narrow a 80% band, which covers {covered(frame[frame.region == 'north']):.1%}" in finding.message
+    assert f"too narrow in its 80% band, which covers {covered(frame[frame.region == 'north']):.1%}" in finding.message
 
     only_narrow = frame.assign(actual=frame.a + np.random.default_rng(1).normal(0, 5, len(frame)))
     only_narrow.loc[frame.region == "west", "low"] = frame.a

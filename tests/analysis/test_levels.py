@@ -238,7 +238,7 @@ def test_a_wrong_level_is_named(settings, words):
 def test_a_planner_without_any_override_is_the_system():
     backtest(sales()).drop(columns="week").assign(planner=None).to_csv("p.csv", index=False)
     result = offby.evaluate("p.csv", fallback={"planner": "low"})
-    assert value(result, "mae", "planner") == value(result, "mae", "low")
+    assert value(result, "mae", model="planner") == value(result, "mae", model="low")
 
 
 def test_rates_are_not_added_up():

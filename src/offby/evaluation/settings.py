@@ -141,7 +141,7 @@ class ResolvedSettings:
 
     @cached_property
     def outcome_gates(self) -> list[ResolvedGate]:
-        """The gates of levels' slices, as slices of the rows: only there does it show which have lost their outcomes."""
+        """The gates of levels' slices, as slices of the rows, which alone show who has lost their outcomes."""
         gates = []
         for gate in self.level_gates:
             keys = (
