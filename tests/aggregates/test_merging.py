@@ -32,7 +32,7 @@ def assert_halves_give_the_whole(frame, in_first, **settings):
     settings |= {"metrics": METRICS}
     halves = [evidence_of(write(f"{side}.parquet", frame[in_first == side]), **settings) for side in (True, False)]
     merged = stored_and_read(merge(*(stored_and_read(half.aggregates) for half in halves)))
-    scorer = halves[0].scorer(merged, halves[0].slicings.shown)
+    scorer = halves[0].scorer(merged, halves[0].histogram, halves[0].slicings.shown)
     whole, names = offby.evaluate(frame, **settings).metrics, SliceNames.of(scorer.sums)
     assert whole.ci_low.notna().mean() > 0.5
     for metric in halves[0].settings.metrics:

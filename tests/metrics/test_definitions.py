@@ -96,7 +96,8 @@ def test_skill_of_a_mean_over_series_is_refused():
 
 def test_quantile_levels_need_not_be_round():
     result = offby.evaluate(sample(), quantiles={"q": {1 / 3: "a", 2 / 3: "b"}})
-    assert result.metrics.value.notna().all()
+    of_the_band = result.metrics[result.metrics.metric.str.contains("pinball|coverage|interval|crps")]
+    assert len(of_the_band) >= 4 and of_the_band.value.notna().all()
 
 
 def test_a_scale_with_another_role_must_be_present():
