@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/offby run -c configs/flights.yaml
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/pytest -n 2 --dist loadfile $(CORE_TESTS)

@@ -19,6 +19,11 @@ os.environ |= {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest file starts first, or one worker would be left alone with it at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "orchestration")
+
+
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

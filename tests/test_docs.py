@@ -32,7 +32,10 @@ def blocks(page, language):
 def test_examples_run_and_links_lead_somewhere(page):
     for folder in ("configs", "data"):
         shutil.copytree(ROOT / folder, folder)
-    assert cli("evaluate", "-c", "configs/flights.yaml", "--no-report").code == 0
+    if re.search(
+        r"offby(\.load|\.history|\.compare| history| compare| report| export| show)|results/", page.read_text()
+    ):
+        assert cli("evaluate", "-c", "configs/flights.yaml", "--no-report").code == 0
     for line in (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()):
         if line.startswith("offby ") and not NEEDS_A_SERVER.search(line):
             assert cli(*shlex.split(line, comments=True)[1:]).code == 0, line

@@ -47,12 +47,19 @@ SAVED = {
 }
 
 
+WITH_CONTEXT = SETTINGS | {"large_errors": {"context": "region"}}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return offby.evaluate(FRAME, output=str(tmp_path_factory.mktemp("clean")), **WITH_CONTEXT)
+
+
 @pytest.mark.parametrize("saved", SAVED)
-def test_a_csv_as_people_save_it_gives_the_tables_of_the_clean_data(saved, small_batches):
+def test_a_csv_as_people_save_it_gives_the_tables_of_the_clean_data(saved, clean, small_batches):
     small_batches()
     Path("p.csv").write_bytes(SAVED[saved].encode())
-    settings = SETTINGS | {"large_errors": {"context": "region"}}
-    assert_same_tables(offby.evaluate("p.csv", **settings), offby.evaluate(FRAME, **settings))
+    assert_same_tables(offby.evaluate("p.csv", **WITH_CONTEXT), clean)
 
 
 def evaluate(content, **settings):
@@ -183,7 +190,7 @@ def test_only_the_cell_at_fault_is_blamed(rows, shown):
 
 
 def test_a_decimal_comma_after_many_whole_numbers(small_batches):
-    small_batches()
+    small_batches(16_384)
     assert value(evaluate("actual;prediction\n" + "0;0\n" * 300_000 + "0;0,4\n"), "max_error") == 0.4
 
 
