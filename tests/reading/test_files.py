@@ -144,7 +144,7 @@ def test_string_views_periods_and_intervals_work_in_every_source(source):
     for name in ("shop", "id"):
         table = table.set_column(table.column_names.index(name), name, table[name].cast(pa.string_view()))
     if source == "parquet":
-        pytest.importorskip("pyarrow", "22", reason="earlier versions crash on writing a string view")
+        pytest.importorskip("pyarrow", "26", reason="some earlier versions crash on writing a string view")
     given = write("p.parquet", table) if source == "parquet" else {"frame": frame, "arrow": table}[source]
     for actuals in (None, given):
         result = offby.evaluate(

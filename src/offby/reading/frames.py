@@ -28,6 +28,8 @@ class FrameFile:
         if isinstance(frame, pd.DataFrame):
             levels = ((name, frame.index.get_level_values(level)) for name, level in self._index_levels.items())
             return [(str(name), column) for name, column in [*frame.items(), *levels]]
+        if isinstance(frame, pa.Table):  # older pyarrow crashes on exporting some string views, even to itself
+            return list(zip(frame.column_names, frame.columns, strict=True))
         try:
             table = pa.table(
                 frame.collect() if hasattr(frame, "collect_schema") and hasattr(frame, "collect") else frame
