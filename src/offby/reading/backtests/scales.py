@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.config.settings import Training as TrainingSettings
-from offby.metrics.expression import Floats, Ints
+from offby.metrics.expression import Floats
 from offby.reading.backtests.steps import Step, date_like
-from offby.reading.backtests.training import History, Training
+from offby.reading.backtests.training import History, Training, series_starts
 from offby.reading.batch import Batch, Derived
 from offby.reading.values import encode, to_text
 
@@ -32,7 +32,7 @@ def scales_of(training: Training, settings: TrainingSettings) -> Scales:
     def sums(history: History) -> Floats:
         history = _from_first_sale(history) if settings.from_first_sale else history
         changes = _changes(history, training.step, settings.season)
-        paired, starts = np.isfinite(changes), _starts(history)
+        paired, starts = np.isfinite(changes), series_starts(history.series)
         sizes = np.where(paired, np.abs(changes), 0)
         found = np.zeros((4, count))
         for total, term in zip(found, (np.isfinite(history.actual), paired, sizes, sizes**2), strict=True):
@@ -61,15 +61,10 @@ class _Lookup:
         return pa.array(self.values).take(pc.index_in(to_text(labels), self.names)).take(codes)
 
 
-def _starts(history: History) -> Ints:
-    """The first row of each series."""
-    return np.flatnonzero(np.diff(history.series, prepend=-1))
-
-
 def _from_first_sale(history: History) -> History:
     """With no value in place of each series' leading zeros."""
     sales = np.append(0, np.cumsum(np.abs(history.actual) > 0))  # before each row
-    starts = _starts(history)
+    starts = series_starts(history.series)
     has_sold = sales[1:] > np.repeat(sales[starts], np.diff(starts, append=len(history.series)))
     return History(history.series, history.moments, np.where(has_sold, history.actual, np.nan))
 

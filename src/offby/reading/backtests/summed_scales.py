@@ -11,7 +11,7 @@ from offby.config.settings import Training as TrainingSettings
 from offby.metrics.expression import Floats, Ints
 from offby.reading.backtests.scales import Scales
 from offby.reading.backtests.steps import DAY, HOUR, Moments, Months
-from offby.reading.backtests.training import History, Training
+from offby.reading.backtests.training import History, Training, series_starts
 
 MOST_SUMS = 250_000_000  # of one level's history, at 8 bytes each
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -61,7 +61,7 @@ def summed_scales(
         return Dated(history.series, steps[known.slots(history.moments.instant)], history.actual)
 
     for rows in training.map(with_steps) if axes else ():
-        starts = np.flatnonzero(np.diff(rows.series, prepend=-1))
+        starts = series_starts(rows.series)
         first_steps[rows.series[starts]] = rows.steps[starts]
         for name, axis in axes.items():
             add_to_grid(grids[name], rows, summings[name].groups, axis.ends, axis.shifts, axis.width, axis.columns)

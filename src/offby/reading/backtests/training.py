@@ -38,6 +38,11 @@ class History:
     actual: Floats
 
 
+def series_starts(series: Ints) -> Ints:
+    """The first row of each, among rows in order of series."""
+    return np.flatnonzero(np.diff(series, prepend=-1))
+
+
 @dataclass(frozen=True)
 class Roles:
     series: str
