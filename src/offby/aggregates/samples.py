@@ -36,9 +36,14 @@ class Histogram:
         if not len(passed):
             return math.nan
         # Where the weight passed meets the level exactly, the quantile lies between this value and the next.
-        low = float(self.values[np.searchsorted(passed, (level - TIE) * passed[-1])])
+        low = float(self.lower_quantiles(np.array([level]))[0])
         high = float(self.values[np.searchsorted(passed, min(level + TIE, 1 - TIE) * passed[-1], "right")])
         return low if low == high else high - (high - low) * 0.5
+
+    def lower_quantiles(self, levels: Floats) -> Floats:
+        """Values that occur: the first at which the weight passed reaches each level."""
+        passed = self.passed
+        return self.values[np.minimum(np.searchsorted(passed, (levels - TIE) * passed[-1]), len(passed) - 1)]
 
     @cached_property
     def passed(self) -> Floats:

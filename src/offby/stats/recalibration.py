@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from offby.aggregates.samples import Histogram
-from offby.compiled.histograms import TIE
 from offby.compiled.isotonic import isotonic_steps
 from offby.compiled.scans import bin_numbers
 from offby.metrics.expression import Floats, Ints
@@ -42,7 +41,7 @@ def for_the_mean(loss: Loss, predictions: Histogram, actuals: Histogram) -> Reca
 
 def bin_edges(predictions: Histogram) -> Floats:
     """Of about equally full bins, closed on the left."""
-    return np.unique(_quantiles(predictions, np.arange(1, _BINS) / _BINS))
+    return np.unique(predictions.lower_quantiles(np.arange(1, _BINS) / _BINS))
 
 
 def for_any_loss(
@@ -52,14 +51,14 @@ def for_any_loss(
 
     The steps are chosen on a grid of the actuals. Their loss is then taken on the entries, and so can be attained.
     """
-    marks = np.unique(_quantiles(all_actuals, np.append(_LEVELS, level or 0.5)))
+    marks = np.unique(all_actuals.lower_quantiles(np.append(_LEVELS, level or 0.5)))
     cells = bins * len(marks) + bin_numbers(actuals, (marks[:-1] + marks[1:]) / 2)
     on_grid = np.bincount(cells, weights, (bins.max() + 1) * len(marks)).reshape(-1, len(marks))
     between_marks = loss(np.repeat(marks, len(marks)), np.tile(marks, len(marks))).reshape(len(marks), -1)
     impossible = ~np.isfinite(between_marks).all(axis=0)
     by_bin = np.where(impossible, np.inf, on_grid @ np.nan_to_num(between_marks))
     chosen = _ascending_path(by_bin)
-    constants = {marks[np.argmin(by_bin.sum(axis=0))], *_quantiles(all_actuals, np.array([level] if level else []))}
+    constants = {marks[np.argmin(by_bin.sum(axis=0))], *all_actuals.lower_quantiles(np.array([level] if level else []))}
     constant = min(weights @ loss(actuals, np.full(len(actuals), value)) for value in constants)
     return Recalibrated(float(constant), float(weights @ loss(actuals, marks[chosen][bins])), len(np.unique(chosen)))
 
@@ -73,9 +72,3 @@ def _ascending_path(costs: Floats) -> Ints:
     for row in reversed(range(len(totals))):
         last = chosen[row] = totals[row, : last + 1].argmin()
     return chosen
-
-
-def _quantiles(histogram: Histogram, levels: Floats) -> Floats:
-    """Values that occur."""
-    passed = histogram.passed
-    return histogram.values[np.minimum(np.searchsorted(passed, (levels - TIE) * passed[-1]), len(passed) - 1)]
