@@ -142,7 +142,7 @@ class Sums:
 
     def gini(self) -> Floats:
         """Only over all rows."""
-        return self._store.gini(trace(_prediction, self._model), self._model.actual)
+        return self._store.gini(trace(prediction_of, self._model), self._model.actual)
 
     @property
     def baseline(self) -> "Sums":
@@ -155,7 +155,7 @@ class Sums:
         return holds if node == ONE and holds.is_boolean else Node(np.where, holds, node, Node(otherwise))
 
 
-def _prediction(rows: Rows) -> Floats:
+def prediction_of(rows: Rows) -> Floats:
     return rows.prediction
 
 

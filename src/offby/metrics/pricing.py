@@ -1,6 +1,6 @@
 """Metrics of a price or a rate, as actuaries judge one."""
 
-from offby.metrics.definition import Best, Domain, Metric, Statistic
+from offby.metrics.definition import Best, Domain, Metric, Statistic, prediction_of
 from offby.metrics.expression import Floats
 from offby.metrics.rows import Rows
 
@@ -9,15 +9,11 @@ def actual(rows: Rows) -> Floats:
     return rows._as_rate(rows.actual)
 
 
-def prediction(rows: Rows) -> Floats:
-    return rows.prediction
-
-
 ACTUAL_TO_EXPECTED = Metric(
     name="actual_to_expected",
     summary="Total actual over total prediction, so above 1 is too low. Choose it to see where a price falls short.",
     formula="sum(y) / sum(p)",
-    value=lambda sums: sums.total(actual) / sums.total(prediction),
+    value=lambda sums: sums.total(actual) / sums.total(prediction_of),
     best=Best.ZERO,
     nominal=1.0,
     rewards=Statistic.MEAN,
