@@ -35,8 +35,8 @@ def awaiting_log(run: Run) -> Run:
 
 
 def log_stored(run: Run, output: str) -> Run:
-    """As the setting `mlflow` asks. A failure becomes a warning in the stored run, until a later attempt succeeds."""
-    if not run.record["config"].get("mlflow"):
+    """If it is `awaiting_log`. A failure stays as a warning in the stored run, until a later attempt succeeds."""
+    if not is_unlogged(run):
         return run
     clean = _with_failure(run, None)
     try:
@@ -45,11 +45,10 @@ def log_stored(run: Run, output: str) -> Run:
         logged = clean
     except OffbyError as error:
         logged = _with_failure(run, f"The results are stored. {error}")
-    if is_unlogged(logged) or is_unlogged(run):
-        folder = Location.at(output) / run.record["name"] / run.record["run_id"]
-        replace_table(logged, folder, "checks")
-        for name, text in pages(logged, run.record["config"]["report"]).items():
-            replace_file(folder / name, text.encode())
+    folder = Location.at(output) / run.record["name"] / run.record["run_id"]
+    replace_table(logged, folder, "checks")
+    for name, text in pages(logged, run.record["config"]["report"]).items():
+        replace_file(folder / name, text.encode())
     return logged
 
 
