@@ -211,14 +211,8 @@ def _scales(
             lead_time = int(np.bincount(windows, members.rows).max())
             summings[level.name] = Summing(groups, finest.by) if finest else Summing(groups, steps=lead_time)
     found = summed_scales(training, dataset.scales, summings, dataset.config.training)
-    return {
-        name: Scales(*(scale[of_sums[name]] for scale in found[name]))
-        if name in found
-        else _TOO_MANY
-        if name in summings
-        else _KEYS_VARY
-        for name in keys
-    }
+    why_not = {name: _TOO_MANY if name in summings else _KEYS_VARY for name in keys if name not in found}
+    return {**why_not, **{name: Scales(*(scale[of_sums[name]] for scale in own)) for name, own in found.items()}}
 
 
 def _shared_numbers(first: _Sums, second: _Sums, keys: Sequence[GroupKey]) -> Ints:
