@@ -1,6 +1,7 @@
 """Runs every analysis on the evidence."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,12 +11,12 @@ from offby.engine.passes import Passes
 from offby.evaluation.analysis import Analysis, Answer, FollowUp
 from offby.evaluation.evidence import Evidence
 from offby.evaluation.follow_ups import FollowUpPasses
-from offby.parallel import ordered_map
 from offby.tables import Content
 
 T = TypeVar("T")
 
-_MANY_SLICES = 10_000  # from here on, NumPy releases the GIL for long enough that threads pay
+# From these sizes on, NumPy releases the GIL for long enough that threads pay.
+_MANY_SLICES, _MANY_KEPT_ROWS = 10_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,12 @@ def answer_all(analyses: Sequence[Analysis], evidence: Evidence, passes: Passes)
         with np.errstate(all="ignore"):
             return analysis.answer(evidence)
 
-    many = len(evidence.shown.names) > _MANY_SLICES
-    outcomes = list(ordered_map(run, analyses, passes.threads) if many else map(run, analyses))
+    keeps_many_rows = passes.keeps_every_value and passes.source.rows > _MANY_KEPT_ROWS
+    if keeps_many_rows or len(evidence.shown.names) > _MANY_SLICES:
+        with ThreadPoolExecutor(passes.threads, "offby") as pool:
+            outcomes = list(pool.map(run, analyses))
+    else:
+        outcomes = list(map(run, analyses))
     follow_ups = [outcome for outcome in outcomes if isinstance(outcome, FollowUp)]
     with np.errstate(all="ignore"):
         later = FollowUpPasses(follow_ups, evidence, passes).answers()
