@@ -7,6 +7,39 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 MISSING = "(missing)"  # as a label
+BIN = re.compile(r"(?:\(-inf|\[(?P<low>-?[0-9]+(?:\.[0-9]+)?)), (?:inf|(?P<high>-?[0-9]+(?:\.[0-9]+)?))\)")
+
+_TITLES = {name: name.upper() for name in ("mae", "mse", "rmse", "wape", "mape", "mase", "rmsse", "rmsle")} | {
+    "r2": "R²",
+    "smape": "sMAPE",
+    "under_rate": "share underpredicted",
+    "over_rate": "share overpredicted",
+    "max_error": "largest error",
+    "median_ae": "median error",
+    "p90_ae": "90th-percentile error",
+    "outcome_rate": "share with an outcome",
+    "relative_bias": "relative bias",
+    "poisson_deviance": "Poisson deviance",
+    "gamma_deviance": "gamma deviance",
+    "tweedie_deviance": "Tweedie deviance",
+    "huber": "Huber loss",
+    "actual_to_expected": "actual ÷ expected",
+    "gini": "Gini",
+    "scaled_crps": "scaled CRPS",
+    "crossed_rate": "share with crossed forecasts",
+    "pinball": "pinball loss",
+}
+_TITLES_BY_NUMBER = {
+    "tweedie_deviance": "Tweedie deviance at power {number}",
+    "huber": "Huber loss at {number}",
+    "within": "share within {number}",
+    "within_share": "share within {share}",
+    "pinball": "pinball loss at {share}",
+    "observed_level": "share up to the {share} forecast",
+    "coverage": "{share} band coverage",
+    "interval_width": "{share} band width",
+    "interval_score": "{share} band score",
+}
 
 
 def number(value: float | None, digits: int = 4, trim: bool = True) -> str:
@@ -63,16 +96,45 @@ def statistic(level: float | None) -> str:
     return "mean" if level is None else "median" if level == 0.5 else f"{level:.3g} quantile"
 
 
+def aim(level: float | None) -> str:
+    """What a prediction of the mean, or of that quantile, sets out to be."""
+    if level is None:
+        return "right on average"
+    return "too low as often as too high" if level == 0.5 else f"too low {_share(1 - level, 2)} of the time"
+
+
 def metric_title(name: str) -> str:
-    """A metric's name as a sentence spells it."""
+    """A metric's name as a sentence spells it. That of a user's own metric stays as it is."""
     if inner := re.fullmatch(r"(per_series|skill)\((.*)\)", name):
         return f"{metric_title(inner[2])} {inner[1].replace('_', ' ')}"
-    short = r"\b(mae|r?mse|[wm]ape|smape|mase|rmsse|rmsle)\b"
-    return (
-        re.sub(r"\br2\b", "R²", re.sub(short, lambda found: found[0].upper(), name))
-        .replace("SMAPE", "sMAPE")
-        .replace("scaled_crps", "scaled CRPS")
-    )
+    if (called := re.fullmatch(r"(\w+)\(([-+.e0-9]+)\)", name)) and called[1] in _TITLES_BY_NUMBER:
+        return _TITLES_BY_NUMBER[called[1]].format(number=called[2], share=_share(float(called[2]), 10))
+    return _TITLES.get(name, name)
+
+
+def metric_heading(name: str) -> str:
+    """The same, to open a sentence or head a column."""
+    title = metric_title(name)
+    return title if title.startswith("sMAPE") or (title == name and "_" in name) else sentence(title)
+
+
+def _share(share: float, digits: int) -> str:
+    return f"{number(share * 100, digits)}%"
+
+
+def label_in_words(label: str) -> str:
+    """A bin such as `[10, inf)` as `10 or more`. Any other label stays as it is."""
+    if not (ends := BIN.fullmatch(label)):
+        return label
+    if ends["low"] and ends["high"]:
+        return f"{ends['low']} to under {ends['high']}"
+    return f"{ends['low']} or more" if ends["low"] else f"under {ends['high']}" if ends["high"] else "any value"
+
+
+def condition(column: str, label: str | None) -> str:
+    """Such as `carrier = EV` or `distance is under 500`."""
+    label = MISSING if label is None else label
+    return f"{column} is {label_in_words(label)}" if BIN.fullmatch(label) else f"{column} = {label}"
 
 
 def metric_value(value: float | None, kind: str, unit: str | None = None, digits: int = 4, trim: bool = True) -> str:

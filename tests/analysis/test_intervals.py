@@ -149,7 +149,7 @@ def test_a_model_that_is_a_constant_is_not_recommended_without_saying_so():
     verdict = offby.evaluate(frame, prediction=["glm", "zero"], weight="w", decide_by="mae").verdict
     assert verdict["best"] == "zero"
     assert "zero is no better than a constant" in verdict["message"]
-    assert "MAE rewards the median, but glm and zero aim at the mean" in verdict["message"]
+    assert "too low as often as too high, but glm and zero aim to be right on average" in verdict["message"]
     assert "constant" not in offby.evaluate(sample(), prediction=["a", "b"]).verdict["message"]
 
 

@@ -123,7 +123,7 @@ def test_a_stray_block_hides_no_gap(role):
 
 def test_a_lead_in_a_quantile_counts_when_mae_bears_it_out():
     verdict = offby.evaluate(FRAME, prediction=["base", "best"], decide_by="median_ae").verdict
-    assert verdict["ship"] == "best" and "clearly so by MAE, since no test of median_ae" in verdict["message"]
+    assert verdict["ship"] == "best" and "clearly so by MAE, since no test of median error" in verdict["message"]
     assert offby.evaluate(FRAME, prediction=["base", "near"], decide_by="median_ae").verdict["ship"] == "base"
 
 

@@ -71,7 +71,7 @@ def test_a_shift_of_mix_is_put_down_to_mix_and_the_parts_add_up():
     )
     share = (frame.part[56_000:] == 2).mean()
     assert (
-        f"nearly all because the mix changed: part = 2 grew from 14% to {share:.0%} of rows."
+        f"nearly all because the mix changed: the share of rows where part = 2 grew from 14% to {share:.0%}."
         in result.verdict["message"]
     )
     assert (slices.mix_part + slices.within_part).sum() == approx(overall.recent_value - overall.reference_value)
@@ -209,4 +209,6 @@ def test_rows_without_a_time_are_named_and_fail_the_gate_if_they_are_most():
 def test_a_shift_of_mix_is_named_though_another_slicing_shows_a_slice_getting_worse():
     frame = nights.simulated("mix", 0, 10)
     frame["site"] = np.where(frame.part.isin([2, 6]), "a", "b")
-    assert "because the mix changed: part = 2" in evaluate(frame, slices=["site", "part"]).verdict["message"]
+    assert (
+        "mix changed: the share of rows where part = 2" in evaluate(frame, slices=["site", "part"]).verdict["message"]
+    )

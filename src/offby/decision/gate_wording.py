@@ -6,7 +6,7 @@ from functools import partial
 from offby.decision.checks import GateCheck, Outcome
 from offby.decision.news import News
 from offby.evaluation.settings import ResolvedSettings
-from offby.words import count, listing, metric_title, metric_value
+from offby.words import count, listing, metric_heading, metric_value
 
 _NOT_PREVIOUS = "one with later data or another meaning does not count"
 _LARGE_MARGIN = 0.5  # of the larger of value and limit
@@ -14,7 +14,7 @@ _LARGE_MARGIN = 0.5  # of the larger of value and limit
 
 def gate_message(check: GateCheck, settings: ResolvedSettings, news: News, skipped: Collection[str]) -> str:
     """`skipped` are the earlier runs that could not be read."""
-    subject = f"{metric_title(check.gate.metric.name)} of {check.model.name}"
+    subject = f"{metric_heading(check.gate.metric.name)} of {check.model.name}"
     where = f" where {news.names.describe(check.position)}" if check.position else ""
     where = f" where {check.other_slice.in_words}" if check.other_slice else where
     where += f" at the level {check.gate.settings.level}" if check.gate.settings.level else ""

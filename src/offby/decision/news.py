@@ -66,6 +66,6 @@ def _cause(story: Story, settings: ResolvedSettings) -> str:
         return f", {how_much} because it got {'worse' if story.is_worse else 'better'} where {cause.where}"
     assert isinstance(cause, MixCause)
     whole = "the weight" if settings.config.columns.weight else "rows"
-    shares = f"from {percent(cause.share_before, 0)} to {percent(cause.share_after, 0)} of {whole}"
+    shares = f"from {percent(cause.share_before, 0)} to {percent(cause.share_after, 0)}"
     verb = "grew" if cause.share_after > cause.share_before else "shrank"
-    return f", {how_much} because the mix changed: {cause.where} {verb} {shares}"
+    return f", {how_much} because the mix changed: the share of {whole} where {cause.where} {verb} {shares}"

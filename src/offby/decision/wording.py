@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from offby.analyses.constant import SAME_VALUE
 from offby.analyses.offsets import ALL_ROWS_MEASURED
+from offby.decision.cost_wording import cost_terms
 from offby.decision.news import News
 from offby.decision.verdict import Verdict
 from offby.evaluation.settings import ResolvedSettings
@@ -13,10 +14,11 @@ from offby.evaluation.standings import Rival, Standing
 from offby.metrics.definition import Best
 from offby.metrics.rows import Model
 from offby.stats.scorer import NO_INTERVAL
-from offby.words import amount, count, listing, metric_title, metric_value, number, percent, statistic
+from offby.words import aim, amount, count, listing, metric_heading, metric_title, metric_value, number, percent
 
 _EXTREMES = {Best.LOWEST: "lowest", Best.HIGHEST: "highest", Best.ZERO: "best"}
 _MOST_FURTHER = 3  # sentences after the opening
+_MOST_SCENARIOS = 2
 _MOST_NAMED = 4  # models in one list; with more rivals than this, their values are left out too
 
 
@@ -161,19 +163,20 @@ class _VerdictWords:
     def other_picks(self) -> str | None:
         picks = [
             f"{metric_title(metric.name)} picks {listing(models, 3, last='or')}"
-            + (f" (it rewards the {statistic(metric.rewarded_level)})" if metric.rewards else "")
+            + (f" (it favours being {aim(metric.rewarded_level)})" if metric.rewards else "")
             for metric, models in self.verdict.other_picks.items()
         ]
         return f"The metrics disagree: {listing(picks)}." if picks else None
 
     def other_aims(self) -> str | None:
         aims = [
-            f"{listing(models, 3)} {'aims' if len(models) == 1 else 'aim'} at the {statistic(level)}"
+            f"{listing(models, 3)} {'aims' if len(models) == 1 else 'aim'} to be {aim(level)}"
             for level, models in self.verdict.other_aims.items()
         ]
         metric = self.verdict.metric
-        title = "The cost" if metric.name == "cost" else metric_title(metric.name)
-        return f"{title} rewards the {statistic(metric.rewarded_level)}, but {', and '.join(aims)}." if aims else None
+        title = "The cost" if metric.name == "cost" else metric_heading(metric.name)
+        favoured = f"{title} favours predictions that are {aim(metric.rewarded_level)}"
+        return f"{favoured}, but {', and '.join(aims)}." if aims else None
 
     def offset(self) -> str | None:
         if not (advice := self.verdict.offset):
@@ -215,10 +218,19 @@ class _VerdictWords:
         return f"{found.model} is miscalibrated: recalibrating it would {cut}."
 
     def scenarios(self) -> str | None:
-        scenarios = self.verdict.scenarios
-        if changed := [f"{cheapest.model} in {cheapest.scenario}" for cheapest in scenarios if cheapest.changed]:
-            return f"The cheapest model changes with the scenario: {listing(changed, _MOST_NAMED)}."
-        return f"{scenarios[0].model} is the cheapest in every scenario." if len(scenarios) > 1 else None
+        scenarios, config = self.verdict.scenarios, self.settings.config
+        if not (config.cost and len(scenarios) > 1):
+            return None
+        if not (changed := [cheapest for cheapest in scenarios if cheapest.changed]):
+            return f"{scenarios[0].model} is the cheapest in every scenario."
+        changes = config.cost.model_dump(mode="json")["scenarios"]
+        cases = [
+            f"{found.model} if {listing(cost_terms(changes[found.scenario], config.unit))}"
+            for found in changed[:_MOST_SCENARIOS]
+        ]
+        others = len(changed) - len(cases)
+        more = f". It also changes in {count(others, 'more scenario')}" if others else ""
+        return f"Other costs change the cheapest model, to {', and to '.join(cases)}{more}."
 
     def _against(self, rivals: Sequence[Rival]) -> str:
         """How the model to ship stands against the others, to follow on from a clause about it."""

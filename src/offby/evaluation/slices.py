@@ -14,7 +14,7 @@ from offby.aggregates.arrow import labels_as_lists
 from offby.aggregates.keys import GroupKey, Periods, Slicing, Values
 from offby.stats.view import SliceView
 from offby.tables import Row
-from offby.words import MISSING
+from offby.words import MISSING, condition
 
 ALL = "(all)"
 
@@ -57,9 +57,7 @@ class SliceNames:
     def describe(self, position: int) -> str:
         """Such as `carrier = EV and origin = EWR`."""
         named = self.row(position)
-        values = (MISSING if value is None else value for value in named["slice_values"])
-        pairs = zip(self.cut_columns[named["slice_by"]], values, strict=True)
-        return " and ".join(f"{column} = {value}" for column, value in pairs)
+        return " and ".join(map(condition, self.cut_columns[named["slice_by"]], named["slice_values"]))
 
     def table(self, by_model: Mapping[str, Columns]) -> pa.Table:
         """One row per model and slice."""

@@ -21,13 +21,6 @@ EXCLUSIONS = {
     "unmatched_outcome": "outcomes that no model predicted",
 }
 _GRAVE = ("equals_actual", "replay", "mlflow")  # of the checks
-_SPELT_OUT = {
-    "under_rate": "share underpredicted",
-    "over_rate": "share overpredicted",
-    "max_error": "largest error",
-    "median_ae": "median absolute error",
-    "p90_ae": "90th percentile of absolute error",
-}
 
 
 @dataclass(frozen=True)
@@ -127,7 +120,7 @@ class Digest:
         kind = self.record["metrics"].get(metric, {"unit": "target"})["unit"]
         unit = self.unit and {"target": self.unit, "squared": f"{self.unit}²"}.get(kind)
         unit = "mean" if metric == "cost" else unit
-        return capital(_SPELT_OUT.get(metric) or metric_title(metric)) + (f" ({unit})" if unit else "")
+        return capital(metric_title(metric)) + (f" ({unit})" if unit else "")
 
     def interval(self, metric: str, row: Row, signed: bool = False) -> str:
         if row["ci_low"] is None:

@@ -14,7 +14,7 @@ from offby.metrics.rows import Model
 from offby.stats.bias import Bias, bias_of
 from offby.stats.sizes import FLAT
 from offby.stats.slices import AgainstExpected, against_expected, among_peers
-from offby.words import amount, metric_title, metric_value, percent, statistic
+from offby.words import amount, metric_title, metric_value, percent
 
 BIASED = "biased"
 PINBALL = catalogue.find("pinball", {})
@@ -72,9 +72,7 @@ class Tests:
             if not model.level:
                 return f"{side} by {amount(abs(size), self._settings.config.unit)} on average"
             due = 1 - model.level if size < 0 else model.level
-            return (
-                f"{side} {percent(due + abs(size))} of rows, against {percent(due)} for a true {statistic(model.level)}"
-            )
+            return f"{side} {percent(due + abs(size))} of rows, where it aims at {percent(due)}"
 
         return Test(model, BIASED, self.weight * self.loss * self._share_due_to(bias), bias.p_value, words)
 
