@@ -141,3 +141,12 @@ def test_a_scenario_can_remove_a_setting():
 def test_a_cost_need_not_be_among_the_metrics(cost):
     result = offby.evaluate(ROWS, cost=cost, metrics=["mae"], decide_by="mae")
     assert row(result.costs).total == row(offby.evaluate(ROWS, cost=cost).costs).total
+
+
+def test_a_cost_line_gives_the_mean_cost_at_any_ratio():
+    frame = sample()
+    line = offby.evaluate(frame, prediction="a", cost={"over": 2, "under": 3, "tolerance": 1}).cost_lines.iloc[0]
+    error = frame.a - frame.actual
+    for ratio in (0.1, 7):
+        by_hand = 2 * (error - 1).clip(lower=0) + 2 * ratio * (-error - 1).clip(lower=0)
+        assert line.intercept + line.slope * ratio == pytest.approx(by_hand.mean())

@@ -31,6 +31,7 @@ COSTS = schema(
 )
 SCENARIOS = schema(required("scenario", TEXT), MODEL, required("mean", NUMBER), required("changed", TRUTH))
 BREAK_EVENS = schema(required("ratio_from", NUMBER), optional("ratio_to", NUMBER), MODEL)
+COST_LINES = schema(MODEL, required("intercept", NUMBER), required("slope", NUMBER))
 
 _PARALLEL = 1e-12  # two lines whose slopes differ by less than this share never cross
 
@@ -68,10 +69,12 @@ def answer(evidence: Evidence) -> Answer:
         for model in settings.point_models
     }
     cheapest = _cheapest(list(settings.costs), by_model)
+    lines = _lines(settings, sums)
     tables = {
         "costs": evidence.shown.names.table_by("scenario", by_model),
         "scenarios": list(map(asdict, cheapest)),
-        "break_evens": _break_evens(settings, sums),
+        "break_evens": _break_evens(lines),
+        "cost_lines": [{"model": model} | asdict(line) for model, line in lines.items()],
     }
     return Answer(tables, Scenarios(cheapest))
 
@@ -103,9 +106,9 @@ def _cheapest(scenarios: list[str], by_model: Mapping[str, Mapping[str, Columns]
 
 @dataclass(frozen=True)
 class _Line:
-    """A model's cost, as a straight line in the ratio of under to over."""
+    """A model's mean cost, as a straight line in the ratio of under to over. The rate of over stays as it is."""
 
-    height: float
+    intercept: float
     slope: float
 
 
@@ -129,7 +132,8 @@ class _LineTerms:
     def line(self, sums: SliceView, has_penalty: bool) -> _Line:
         under, weight = sums.overall(self.under_part), sums.overall(ONE)
         rest = sums.overall(self.total) - under if has_penalty else sums.overall(self.over_part)
-        return _Line(rest / (sums.overall(self.over_rate) / weight), under / (sums.overall(self.under_rate) / weight))
+        own_ratio = sums.overall(self.under_rate) / sums.overall(self.over_rate)
+        return _Line(rest / weight, under / weight / own_ratio if own_ratio < np.inf else np.nan)
 
 
 def _rate(rate: Amount) -> Node:
@@ -141,19 +145,24 @@ def _base_cost(settings: ResolvedSettings) -> Cost:
     return replace(cost, over=cost.over or 1.0, under=cost.under or 1.0)
 
 
-def _break_evens(settings: ResolvedSettings, sums: SliceView) -> list[Row]:
-    """The cheapest model changes exactly where two lines cross."""
+def _lines(settings: ResolvedSettings, sums: SliceView) -> dict[str, _Line]:
+    """By model: of all that have a point prediction, or of none."""
     cost = _base_cost(settings)
     terms = {model.name: _LineTerms.of(cost, model) for model in settings.point_models}
     lines = {model: found.line(sums, bool(cost.penalty)) for model, found in terms.items() if found}
-    if not lines or not np.isfinite([(line.height, line.slope) for line in lines.values()]).all():
+    return lines if np.isfinite([(line.intercept, line.slope) for line in lines.values()]).all() else {}
+
+
+def _break_evens(lines: Mapping[str, _Line]) -> list[Row]:
+    """The cheapest model changes exactly where two lines cross."""
+    if not lines:
         return []
     rows, start = list[Row](), 0.0
-    cheapest = min(lines, key=lambda model: (lines[model].height, lines[model].slope))
+    cheapest = min(lines, key=lambda model: (lines[model].intercept, lines[model].slope))
     while True:
         own = lines[cheapest]
         crossings = [
-            ((line.height - own.height) / (own.slope - line.slope), line.slope, model)
+            ((line.intercept - own.intercept) / (own.slope - line.slope), line.slope, model)
             for model, line in lines.items()
             if line.slope < own.slope * (1 - _PARALLEL)
         ]
@@ -165,4 +174,5 @@ def _break_evens(settings: ResolvedSettings, sums: SliceView) -> list[Row]:
         start, cheapest = max(start, end), following
 
 
-ANALYSIS = Analysis({"costs": COSTS, "scenarios": SCENARIOS, "break_evens": BREAK_EVENS}, needs, answer)
+_TABLES = {"costs": COSTS, "scenarios": SCENARIOS, "break_evens": BREAK_EVENS, "cost_lines": COST_LINES}
+ANALYSIS = Analysis(_TABLES, needs, answer)
