@@ -97,5 +97,5 @@ def test_bounds_alone_have_no_point_metrics_anywhere(others, more):
     inside = frame.actual.between(frame.low, frame.high)
     assert value(result, "coverage(0.8)", model="band") == approx(np.average(inside, weights=frame.weight))
     assert result.bias.query("model == 'band'").bias.isna().all()
-    for table in ("costs", "offsets", "large_errors", "timeline", "error_distribution", "calibration"):
+    for table in ("costs", "offsets", "large_errors", "error_distribution", "calibration"):
         assert "band" not in set(getattr(result, table).model)

@@ -128,3 +128,21 @@ def test_a_slice_that_is_wrong_by_the_same_amount_everywhere_is_found():
     frame, _ = noisy()
     frame.loc[frame.shop == 4, "prediction"] = -50
     assert list(offby.evaluate(frame, slices=["shop"]).findings.slice_value) == ["4"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "shown", "by_hand"),
+    [
+        ("rmse", "rmse", lambda day: np.sqrt(np.mean((day.a - day.actual) ** 2))),
+        ("median_ae", "median_ae", lambda day: np.median(abs(day.a - day.actual))),
+        ("r2", "r2", lambda day: 1 - np.mean((day.a - day.actual) ** 2) / np.var(day.actual)),
+        ("per_series(mae)", "mae", lambda day: np.mean(abs(day.a - day.actual))),
+    ],
+)
+def test_the_timeline_has_both_sides_and_the_deciding_metric(metric, shown, by_hand):
+    frame = sample(2000).assign(when=lambda f: f.when + pd.to_timedelta(f.id, unit="ms"))
+    found = offby.evaluate(frame, prediction="a", time="when", series="store", decide_by=metric).timeline
+    days = [day for _, day in frame.groupby(frame.when.dt.date)]
+    assert set(found.metric) == {shown} and list(found.value) == approx(list(map(by_hand, days)))
+    assert list(found.mean_actual) == approx([day.actual.mean() for day in days])
+    assert list(found.mean_prediction) == approx([day.a.mean() for day in days])

@@ -116,7 +116,8 @@ def _plan(settings: ResolvedSettings, design: Design) -> Plan:
         plan.slice_by(slicing, SlicingPlan(True, is_shown, most, in_history=in_history, without_outcome=counted))
     slice_by_series(plan, slicings.by_series(slicings.shown), settings)
     if slicings.timeline:
-        plan.slice_by(slicings.timeline, SlicingPlan(by_block=False, quantiles=False))
+        has_quantiles = any(score.quantiles for score in settings.scores(settings.shown_over_time))
+        plan.slice_by(slicings.timeline, SlicingPlan(by_block=False, quantiles=has_quantiles))
     return plan
 
 

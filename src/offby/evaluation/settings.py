@@ -140,6 +140,12 @@ class ResolvedSettings:
         return _mean_loss(self.deciding)
 
     @cached_property
+    def shown_over_time(self) -> Metric:
+        """The deciding metric, or the loss where that takes more than one period's scored rows."""
+        needs_more = any(bound.orders or bound.reads_outcomes for bound in self.scores(self.deciding))
+        return self.loss if needs_more or self.deciding.per_series else self.deciding
+
+    @cached_property
     def outcome_gates(self) -> list[ResolvedGate]:
         """The gates of levels' slices, as slices of the rows, which alone show who has lost their outcomes."""
         gates = []
