@@ -75,6 +75,7 @@ def decide(
         "best": found.best.model.name if found.best else None,
         "tied_with": found.tied_with,
         "standings": {rival.model.name: rival.standing.value for rival in found.rivals},
+        "rivals": {rival.model.name: rival.standing.value for rival in found.shipping.rivals},
         "message": " ".join(sentences),
         "sentences": sentences,
         "constant": found.constant and {"prediction": found.constant.prediction, "value": found.constant.value},
