@@ -146,3 +146,40 @@ def test_the_timeline_has_both_sides_and_the_deciding_metric(metric, shown, by_h
     assert set(found.metric) == {shown} and list(found.value) == approx(list(map(by_hand, days)))
     assert list(found.mean_actual) == approx([day.actual.mean() for day in days])
     assert list(found.mean_prediction) == approx([day.a.mean() for day in days])
+
+
+def test_neighbouring_slices_with_the_same_fault_are_one_finding():
+    rng = np.random.default_rng(0)
+    hour, shop = rng.integers(0, 24, 48_000), rng.choice(list("abcd"), 48_000)
+    shift = np.select([(hour >= 16) & (hour <= 19), hour == 20, hour == 3], [14.0 - hour, 3, -6], 0)
+    frame = with_errors(rng.normal(size=len(hour)) + shift, hour=hour, shop=shop)
+    found = offby.evaluate(frame, slices=["hour"]).findings
+    assert found.groupby("finding").slice_value.apply(sorted).tolist() == [["16", "17", "18", "19"], ["3"], ["20"]]
+    means = frame.groupby("hour").prediction.mean().abs()
+    expected = f"Where hour is 16 to 19, prediction underpredicts by {means[16]:.3g} to {means[19]:.3g} on average"
+    assert row(found, slice_value="17").finding_message.startswith(expected)
+    assert row(found, slice_value="17").message.startswith("Where hour = 17, ")
+
+
+@pytest.mark.parametrize(
+    ("slicing", "where"),
+    [
+        ({"column": "size", "bins": [20, 40, 60, 80]}, "size is 60 or more"),
+        (["region", {"column": "size", "bins": [20, 40, 60, 80]}], "region = east and size is 60 or more"),
+        ({"column": "when", "by": "weekday"}, "when is Thursday to Saturday"),
+        ({"column": "when", "by": "week"}, "when is 2024-W03 to 2024-W04"),
+        ({"column": "when", "by": "hour_of_day"}, "when is 07:00 to 09:00"),
+    ],
+)
+def test_bins_and_periods_have_neighbours(slicing, where):
+    frame = sample(20_000)
+    inside = {
+        "size": frame["size"] >= 60,
+        "region": (frame["size"] >= 60) & (frame.region == "east"),
+        "weekday": frame.when.dt.weekday.between(3, 5),
+        "week": frame.when.dt.isocalendar().week.between(3, 4).astype(bool),
+        "hour_of_day": frame.when.dt.hour.between(7, 9),
+    }["region" if isinstance(slicing, list) else slicing.get("by", "size")]
+    frame["a"] = frame.actual + np.random.default_rng(1).normal(size=len(frame)) + 5 * inside
+    found = offby.evaluate(frame, prediction="a", slices=[slicing]).findings
+    assert {message.partition(", a ")[0] for message in found.finding_message} == {f"Where {where}"}

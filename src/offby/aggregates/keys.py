@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby import periods
 from offby.metrics.expression import Ints
 from offby.words import natural_key
 
 WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_HOURS = [f"{hour:02d}:00" for hour in range(24)]
 WITHIN_A_DAY = ("second", "minute", "hour")
 FITTED, HELD_OUT = "fitted", "held out"
 
@@ -46,6 +48,10 @@ class GroupKey:
         distinct = pa.array(list(set(labels)), pa.string())
         return tuple(distinct.take(np.argsort(self.ranks(distinct))).to_pylist())
 
+    def is_next(self, label: str, following: str) -> bool:
+        """Whether the labels lie on a scale, and side by side."""
+        return False
+
     def _sort_keys(self, labels: list[str]) -> Sequence[Any]:
         return labels
 
@@ -59,6 +65,11 @@ class Values(GroupKey):
     """Each value is its own label."""
 
     order: tuple[str, ...] = ()  # of an ordered category
+
+    def is_next(self, label: str, following: str) -> bool:
+        if self.order:
+            return (label, following) in pairwise(self.order)
+        return bool(re.fullmatch(r"-?[0-9]{1,18}", label)) and following == str(int(label) + 1)
 
     def _sort_keys(self, labels: list[str]) -> Sequence[Any]:
         if self.order:
@@ -88,6 +99,9 @@ class Bins(GroupKey):
         ends = ["-inf", *(np.format_float_positional(edge + 0.0, trim="-") for edge in self.edges), "inf"]
         return [f"{'(' if low == '-inf' else '['}{low}, {high})" for low, high in pairwise(ends)]
 
+    def is_next(self, label: str, following: str) -> bool:
+        return (label, following) in pairwise(self.labels)
+
     def _sort_keys(self, labels: list[str]) -> Sequence[Any]:
         return list(map(self.labels.index, labels))
 
@@ -97,6 +111,11 @@ class Periods(GroupKey):
     """Calendar periods in the column's own time zone."""
 
     by: str
+
+    def is_next(self, label: str, following: str) -> bool:
+        if cycle := {"weekday": WEEKDAYS, "hour_of_day": _HOURS}.get(self.by):
+            return (label, following) in pairwise(cycle)
+        return periods.bounds(self.by, label).stop == periods.bounds(self.by, following).start
 
     def _sort_keys(self, labels: list[str]) -> Sequence[Any]:
         if self.by == "weekday":

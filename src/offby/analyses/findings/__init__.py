@@ -1,10 +1,12 @@
 """The slices where a model fails, ranked by the loss that they add, and where its loss lies, failing or not."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from offby.analyses.findings.kinds import BIASED, PINBALL, Test, Tests, bands_to_test
+from offby.analyses.findings.neighbours import Neighbours, neighbours
 from offby.analyses.findings.overlaps import Overlaps
 from offby.evaluation.analysis import Analysis, Answer
 from offby.evaluation.evidence import Evidence, Sliced
@@ -29,6 +31,8 @@ FINDINGS = schema(
     optional("excess_loss", NUMBER),
     required("p_adjusted", NUMBER),
     required("message", TEXT),
+    required("finding", COUNT),
+    required("finding_message", TEXT),
 )
 SLICE_LOSSES = schema(
     MODEL,
@@ -90,34 +94,49 @@ def answer(evidence: Evidence) -> Answer:
         model.name: _losses(of_model, tested[model], failing[model], left_out, searched.sums.n)
         for model, of_model in by_model.items()
     }
-    return Answer({"findings": _ranked(failures, searched), "slice_losses": searched.names.table(losses)})
+    findings = [row for of_model in failures.values() for row in _ranked(of_model, searched)]
+    return Answer({"findings": findings, "slice_losses": searched.names.table(losses)})
 
 
-def _ranked(failures: dict[Model, dict[int, list[_Failure]]], searched: Sliced) -> list[Row]:
-    rows = []
-    for by_slice in failures.values():
-        found = [_finding(position, by_slice[position], searched) for position in sorted(by_slice)]
-        found.sort(key=lambda row: -row["excess_loss"])
-        rows += [row | {"rank": rank} for rank, row in enumerate(found[:MOST_FINDINGS], 1)]
-    return rows
-
-
-def _finding(position: int, failures: list[_Failure], searched: Sliced) -> Row:
-    """One row for all the ways in which a model fails in one slice."""
-
-    def importance(failure: _Failure) -> float:
-        return failure.test.excess_loss[position] * (_BIAS_PREFERENCE if failure.test.kind == BIASED else 1)
-
-    failures = sorted(failures, key=lambda failure: -importance(failure))
-    leading, words = failures[0], "; it ".join(failure.test.words(position) for failure in failures)
-    return searched.names.row(position) | {
-        "model": leading.test.model.name,
-        "kind": leading.test.kind,
-        "n": searched.sums.n[position],
-        "excess_loss": max(failure.test.excess_loss[position] for failure in failures),
-        "p_adjusted": leading.p_adjusted,
-        "message": f"Where {searched.names.describe(position)}, {leading.test.model.name} {words}.",
+def _ranked(failures: Mapping[int, list[_Failure]], searched: Sliced) -> list[Row]:
+    """One model's, with a row for all the ways in which it fails in one slice."""
+    failures = {
+        position: sorted(failures[position], key=lambda failure: -_importance(failure.test, position))
+        for position in sorted(failures)
     }
+    excess = {at: max(failure.test.excess_loss[at] for failure in of_slice) for at, of_slice in failures.items()}
+    faults = {position: of_slice[0].test.fault(position) for position, of_slice in failures.items()}
+    joined = sorted(
+        neighbours(searched, faults), key=lambda some: (-sum(map(excess.__getitem__, some.positions)), some.positions)
+    )
+    rows = {}
+    for number, some in enumerate(joined[:MOST_FINDINGS], 1):
+        together = _message(some, failures)
+        for position in some.positions:
+            leading = failures[position][0]
+            rows[position] = searched.names.row(position) | {
+                "model": leading.test.model.name,
+                "kind": leading.test.kind,
+                "n": searched.sums.n[position],
+                "excess_loss": excess[position],
+                "p_adjusted": leading.p_adjusted,
+                "message": _message(Neighbours([position], searched.names.describe(position)), failures),
+                "finding": number,
+                "finding_message": together,
+            }
+    worst_first = sorted(rows, key=lambda position: (-excess[position], position))
+    return [rows[position] | {"rank": rank} for rank, position in enumerate(worst_first, 1)]
+
+
+def _importance(test: Test, position: int) -> float:
+    return test.excess_loss[position] * (_BIAS_PREFERENCE if test.kind == BIASED else 1)
+
+
+def _message(some: Neighbours, failures: Mapping[int, list[_Failure]]) -> str:
+    """It names the faults that all of these slices have."""
+    tests, *others = ({f.test.fault(at): f.test for f in failures[at]} for at in some.positions)
+    shared = [test for fault, test in tests.items() if all(fault in other for other in others)]
+    return f"Where {some.where}, {shared[0].model.name} {'; it '.join(test.words(some.positions) for test in shared)}."
 
 
 def _left_out(evidence: Evidence) -> Notes:

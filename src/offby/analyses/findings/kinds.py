@@ -1,6 +1,6 @@
 """The ways in which a model may fail in a slice, each tested in every slice."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from offby.evaluation.evidence import Evidence
 from offby.metrics import catalogue, point
-from offby.metrics.definition import Score, score
-from offby.metrics.expression import ONE, Floats
+from offby.metrics.definition import Score, Unit, score
+from offby.metrics.expression import ONE, Floats, Truths
 from offby.metrics.rows import Model
 from offby.stats.bias import Bias, bias_of
 from offby.stats.sizes import FLAT
 from offby.stats.slices import AgainstExpected, against_expected, among_peers
-from offby.words import amount, metric_title, metric_value, percent
+from offby.words import metric_title, metric_value, percent
 
 BIASED = "biased"
 PINBALL = catalogue.find("pinball", {})
@@ -22,13 +22,18 @@ _MORE_MISSES = 1.2  # times what a band allows itself: fewer are not worth a fin
 _SAME_SIZES = 0.05  # where the expected loss is within this share of the other rows', a message names theirs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Test:
     model: Model
     kind: str
     excess_loss: Floats
     p_value: Floats
-    words: Callable[[int], str]  # for one slice
+    words: Callable[[list[int]], str]  # for some slices with the same fault
+    is_under: Truths | None = None  # for a test with two sides
+
+    def fault(self, position: int) -> Hashable:
+        """Equal for slices that fail in the same way."""
+        return self, self.is_under is not None and bool(self.is_under[position])
 
 
 def bands_to_test(model: Model) -> list[Score]:
@@ -66,15 +71,16 @@ class Tests:
         model, scorer = self._model, self._scorer
         bias = bias_of(scorer, model, self._expectations.spread(scorer, model), partial(among_peers, scorer))
 
-        def words(position: int) -> str:
-            size = bias.size[position]
-            side = "underpredicts" if size < 0 else "overpredicts"
+        def words(positions: list[int]) -> str:
+            sizes, is_under = np.abs(bias.size[positions]), bias.size[positions[0]] < 0
+            side = "underpredicts" if is_under else "overpredicts"
             if not model.level:
-                return f"{side} by {amount(abs(size), self._settings.config.unit)} on average"
-            due = 1 - model.level if size < 0 else model.level
-            return f"{side} {percent(due + abs(size))} of rows, where it aims at {percent(due)}"
+                return f"{side} by {self._span(sizes, Unit.TARGET)} on average"
+            due = 1 - model.level if is_under else model.level
+            return f"{side} {self._span(due + sizes, Unit.SHARE)} of rows, where it aims at {percent(due)}"
 
-        return Test(model, BIASED, self.weight * self.loss * self._share_due_to(bias), bias.p_value, words)
+        excess_loss = self.weight * self.loss * self._share_due_to(bias)
+        return Test(model, BIASED, excess_loss, bias.p_value, words, bias.size < 0)
 
     def _share_due_to(self, bias: Bias) -> Floats:
         """Of the loss. It is exact for squared error; the others are estimates."""
@@ -87,10 +93,10 @@ class Tests:
     def _worse_than_rest(self) -> Test:
         found = self.against_expected
 
-        def words(position: int) -> str:
-            if np.isclose(found.expected[position], found.rest[position], _SAME_SIZES, 0):
-                return self._against(found.rest, "on the other rows", position)
-            return self._against(found.expected, "for predictions of that size elsewhere", position)
+        def words(positions: list[int]) -> str:
+            if np.allclose(found.expected[positions], found.rest[positions], _SAME_SIZES, 0):
+                return self._against(found.rest, "on the other rows", positions)
+            return self._against(found.expected, "for predictions of that size elsewhere", positions)
 
         excess_loss = np.where(found.excess.value > 0, self.weight * (self.loss - found.expected), 0)
         dependence, bound = self._scorer.dependence, self._score
@@ -121,12 +127,19 @@ class Tests:
         p_value = np.where(scorer.dependence.within_one_period, np.nan, among_peers(scorer, misses).p_of_excess())
         loss = scorer.value(score(PINBALL, self._model)).value if self._score.absent else self.loss
 
-        def words(position: int) -> str:
-            return f"is too narrow in its {nominal * 100:g}% band, which covers {percent(found.value[position])}"
+        def words(positions: list[int]) -> str:
+            covered = self._span(found.value[positions], Unit.SHARE)
+            return f"is too narrow in its {nominal * 100:g}% band, which covers {covered}"
 
         return Test(self._model, "band_fails", self.weight * loss * (nominal - found.value), p_value, words)
 
-    def _against(self, others: Floats, whose: str, position: int) -> str:
-        loss, unit = self._settings.loss, self._settings.config.unit
-        own, other = (metric_value(values[position], loss.unit, unit, 3) for values in (self.loss, others))
+    def _against(self, others: Floats, whose: str, positions: list[int]) -> str:
+        loss = self._settings.loss
+        own, other = (self._span(values[positions], loss.unit) for values in (self.loss, others))
         return f"has {metric_title(loss.name)} {own}, against {other} {whose}"
+
+    def _span(self, values: Floats, kind: Unit) -> str:
+        """From the least to the greatest, so that the worst of some neighbours is not lost in their mean."""
+        least, greatest = (metric_value(value, kind, digits=3) for value in (values.min(), values.max()))
+        with_unit = metric_value(values.max(), kind, self._settings.config.unit, 3)
+        return with_unit if least == greatest else f"{least} to {with_unit}"
