@@ -79,7 +79,7 @@ class Result:
         return terminal.plain_summary(self._run)
 
     def _repr_html_(self) -> str:
-        return pages.html(self._run, "notebook.html.j2")
+        return pages.notebook(self._run)
 
 
 def evaluate(

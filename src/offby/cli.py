@@ -265,16 +265,20 @@ def compare(before: OneRun, after: OneRun, as_json: Json = False) -> None:
 
 @app.command()
 def report(folder: Stored = None, config: ConfigFile = None) -> None:
-    """Rebuild a stored run's report.html and summary.md."""
-    from offby.report import pages
+    """Rebuild a stored run's report.html and summary.md, and the history page."""
+    from offby.report import history_page, pages
     from offby.results.history import latest
-    from offby.results.run import read_run, replace_file
-    from offby.storage import Location
+    from offby.results.run import read_run
+    from offby.storage import Location, replace_file
 
     stored = latest(Location.at(_stored(folder, config)))
-    for name, text in pages.pages(read_run(stored), with_report=True).items():
+    run = read_run(stored)
+    for name, text in pages.pages(run, with_report=True).items():
         replace_file(stored / name, text.encode())
         console.say(f"Wrote {stored / name}")
+    if stored.name == run.record["run_id"] and stored.parent.name == run.record["name"]:
+        history_page.publish(stored.parent)
+        console.say(f"Wrote {stored.parent / history_page.INDEX}")
 
 
 @app.command()
@@ -286,8 +290,9 @@ def export(
         Path | None, option("--to", metavar="PATH", help="The folder or workbook (default: NAME-RUN_ID).")
     ] = None,
 ) -> None:
-    """Write a stored run's tables as CSV files or as one workbook."""
-    from offby.results import export as exporting
+    """Write a stored run as a workbook, or its tables as CSV files."""
+    from offby.report.workbook import to_xlsx
+    from offby.results.export import to_csv
     from offby.results.history import latest
     from offby.results.run import read_run
     from offby.storage import Location
@@ -297,7 +302,7 @@ def export(
     if to and not workbook and to.suffix.lower() in (".csv", ".xls", ".xlsx"):
         raise ConfigError(f"There are several tables, so --to takes a folder for CSV files or an .xlsx file, not {to}.")
     to = to or Path(f"{run.record['name']}-{run.record['run_id']}{'.xlsx' * workbook}")
-    (exporting.to_xlsx if workbook else exporting.to_csv)(run, to)
+    (to_xlsx if workbook else to_csv)(run, to)
     console.say(f"Wrote {to}")
 
 

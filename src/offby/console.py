@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def show_run(run: "Run", remark: str, as_json: bool) -> None:
-    from offby.report import pages, terminal
+    from offby.report import history_page, pages, terminal
     from offby.report.digest import Digest
 
     if as_json:
@@ -24,8 +24,9 @@ def show_run(run: "Run", remark: str, as_json: bool) -> None:
             print(printable(warning), file=sys.stderr)
         return
     show(*terminal.summary(run), "")
-    page = f"Report:  {run.record['path']}/{pages.REPORT}" if run.record["config"]["report"] else ""
-    say(*filter(None, [remark, f"Results: {run.record['path']}", page]))
+    folder = run.record["path"]
+    links = [f"Report:  {folder}/{pages.REPORT}", f"History: {folder.rpartition('/')[0]}/{history_page.INDEX}"]
+    say(*filter(None, [remark, f"Results: {folder}", *links * run.record["config"]["report"]]))
 
 
 def show_json(content: dict[str, Any]) -> None:

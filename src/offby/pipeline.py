@@ -32,6 +32,7 @@ from offby.monitoring.stored import RunSums
 from offby.monitoring.tables import changes_table, periods_table
 from offby.reading.dataset import Dataset
 from offby.reading.inputs import Input
+from offby.report import history_page
 from offby.report.pages import pages
 from offby.results import record
 from offby.results.history import History
@@ -116,6 +117,7 @@ def save(run: Run, output: str, with_report: bool) -> Run:
         run = replace(run, period_sums=read_period_sums(Location.at(run.record["path"]) / PERIOD_SUMS))
     run = replace(run, record=run.record | {"path": str(folder)})
     write_run(run, folder, pages(run, with_report))
+    history_page.keep_current(folder.parent, with_report)
     return run
 
 

@@ -4,9 +4,12 @@ import errno
 import os
 import posixpath
 import re
+import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -165,3 +168,29 @@ def writing(location: object) -> Iterator[None]:
     except OSError as error:
         kind = PassingFault if _passing_cause(error) else OffbyError
         raise kind(f"Could not write to {location}: {redact(str(error))}. Earlier results are untouched.") from None
+
+
+def replace_file(file: Location, content: bytes) -> None:
+    """A reader sees the old file or the new one, whole, and a failure leaves the old one."""
+    with writing(file):
+        if file.local:
+            with replacing(Path(file.path)) as draft:
+                draft.write_bytes(content)
+        else:
+            file.write(content)  # an object appears only once it is complete
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Where to write what takes the file's place and permissions, if the block ends without an error."""
+    file = file.resolve()  # a link stays one
+    draft = file.with_name(f".{secrets.token_hex(8)}.new")
+    try:
+        yield draft
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(file, draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

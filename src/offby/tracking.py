@@ -12,9 +12,9 @@ from typing import Any
 from offby.errors import ConfigError, OffbyError
 from offby.report.digest import Digest
 from offby.report.pages import pages
-from offby.results.run import RECORD, Run, as_json, replace_file, replace_table
+from offby.results.run import RECORD, Run, as_json, replace_table
 from offby.results.tables import conformed
-from offby.storage import Location, redact
+from offby.storage import Location, redact, replace_file
 from offby.validation.checks import Check, Severity
 from offby.words import printable
 

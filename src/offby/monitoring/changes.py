@@ -96,14 +96,9 @@ def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: 
         panel = replace(panel, rows=panel.denominator)  # it rests on the rows without an outcome too
     columns, recent_rows = np.arange(len(windows.periods)), panel.rows[:, reference:][:, -LONGEST_WINDOW:].sum(axis=1)
     undefined = np.isnan(panel.numerator[:, reference:][:, -_LATELY:].sum(axis=1))
-    is_defined = ~np.isnan(panel.numerator)
     changes = partial(Changes, windows, panel.form, panel.labels, recent_rows, undefined)
 
-    def pooled(chosen: Truths) -> Floats:
-        sums = (matrix.sum(axis=1, where=chosen & is_defined) for matrix in (panel.numerator, panel.denominator))
-        return panel.form.value(*sums)
-
-    usual, lately = pooled(columns < reference), np.full(slices, max(reference, len(columns) - _LATELY))
+    usual, lately = panel.pooled(columns < reference), np.full(slices, max(reference, len(columns) - _LATELY))
     if windows.waiting:
         unknown = np.full(slices, np.nan)
         return changes(np.zeros(slices, np.int64), lately, unknown, usual, unknown)
@@ -114,13 +109,13 @@ def _compared(windows: Windows, panel: Panel, metric: Metric, slack: float, by: 
     allowed = metric.badness(usual) + slack * np.abs(metric.badness(usual))
     direction, first, p_values = np.zeros(slices, np.int64), lately, []
     for sign, shift in zip((BETTER, WORSE), shifts, strict=True):
-        beyond = sign * (metric.badness(pooled(columns >= shift.first[:, np.newaxis])) - allowed) > 0
+        beyond = sign * (metric.badness(panel.pooled(columns >= shift.first[:, np.newaxis])) - allowed) > 0
         p_values.append(np.where(beyond | np.isnan(shift.p_value), shift.p_value, 1))
         direction, first = (
             np.where(p_values[-1] < ALARM, new, old) for new, old in ((sign, direction), (shift.first, first))
         )
     p_adjusted = np.where(direction == WORSE, p_values[1], np.minimum(*p_values))
-    return changes(direction, first, p_adjusted, usual, pooled(columns >= first[:, np.newaxis]))
+    return changes(direction, first, p_adjusted, usual, panel.pooled(columns >= first[:, np.newaxis]))
 
 
 def _is_loss(panel: Panel, metric: Metric) -> bool:

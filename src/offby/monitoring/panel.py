@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offby.aggregates.sums import ROWS, WITHOUT_OUTCOME
-from offby.metrics.expression import Floats, Ints
+from offby.metrics.expression import Floats, Ints, Truths
 from offby.metrics.ratios import Form
 from offby.monitoring import meaning
 from offby.monitoring.ledger import Ledger, Period
@@ -43,6 +43,11 @@ class Panel:
     def values(self) -> Floats:
         return self.form.value(self.numerator, self.denominator)
 
+    def pooled(self, chosen: Truths) -> Floats:
+        """Each slice's value over the chosen periods in which it has one."""
+        counts = chosen & ~np.isnan(self.numerator)
+        return self.form.value(*(matrix.sum(axis=1, where=counts) for matrix in (self.numerator, self.denominator)))
+
 
 @dataclass(frozen=True)
 class _Cells:
@@ -56,9 +61,9 @@ class _Cells:
 class DataHistory:
     """The newest run says what each metric and slicing means. Sums that mean something else are left out."""
 
-    def __init__(self, runs: Sequence[RunSums]) -> None:
-        """The newest first."""
-        self.newest, self._runs = runs[0], runs
+    def __init__(self, runs: Sequence[RunSums], leading: RunSums | None = None) -> None:
+        """The newest first. A `leading` one says in its place what things mean, and its rows count as any other's."""
+        self.newest, self._runs = leading or runs[0], runs
         kinds: dict[str, RunSums] = {}
         self._kinds = [kinds.setdefault(_kind(run), run) for run in runs]
         self._examples = list(kinds.values())

@@ -11,7 +11,7 @@ from offby.monitoring.ledger import Ledger, Period
 from offby.stats.drift import FEWEST_REFERENCE_PERIODS
 from offby.words import count
 
-_DEFAULT_REFERENCE = 28  # periods
+DEFAULT_REFERENCE = 28  # periods
 _LONGEST_PERIOD = 31 * 86_400  # seconds
 
 
@@ -20,6 +20,7 @@ class Windows:
     reference: Sequence[Period]
     recent: Sequence[Period]
     waiting: str | None = None  # why nothing can be compared yet
+    has_reference: bool = True  # one that is long enough
 
     @property
     def periods(self) -> list[Period]:
@@ -33,11 +34,11 @@ def windows_of(ledger: Ledger, chosen: Reference | None, until: float, recent: i
         wanted = FEWEST_REFERENCE_PERIODS
         has = f"{count(len(reference), ledger.by)} of the {wanted} it needs"
     else:
-        wanted = chosen.first if chosen and chosen.first else _DEFAULT_REFERENCE
+        wanted = chosen.first if chosen and chosen.first else DEFAULT_REFERENCE
         reference = ledger.first(wanted)
         has = f"{len(reference):,} of its {count(wanted, ledger.by)}"
     if len(reference) < wanted:
-        return Windows(reference, [], f"the reference is not long enough yet: it has {has}")
+        return Windows(reference, [], f"the reference is not long enough yet: it has {has}", has_reference=False)
     later = ledger.last(recent, ledger.start_of(reference[-1]), until)
     late = min(late_periods([*reference, *later]), len(later))
     judged = later[: len(later) - min(late, MOST_FILLING)]

@@ -1,136 +1,263 @@
-"""The page's charts, drawn as SVG by leather."""
+"""Charts, drawn as SVG by Lets-Plot, and the points that the page's script shows the values of."""
 
 import math
-import xml.etree.ElementTree as ET
-from collections.abc import Callable, Sequence
+import re
+import statistics
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-import leather
+import numpy as np
 
-from offby.words import number, printable, round_step
+from offby.words import printable
 
-WIDTH = 460
 # Okabe and Ito's colours, then some of Paul Tol's: both sets are made for colour-blind readers.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
-COLOURS += ["#332288", "#999933", "#882255", "#44AA99", "#000000", "#AA4499"]
-GREY = "#8A939E"
+COLOURS += ["#332288", "#999933", "#882255", "#44AA99", "#117733", "#AA4499"]
+INK, GREY = "#1B2430", "#6B7480"
 
-Point = tuple[float | None, float | None]
-
-
-class _Scale(leather.Scale):
-    """Linear, and to a tenth of a pixel, which keeps the page small."""
-
-    def __init__(self, low: float, high: float, ticks: Sequence[float]) -> None:
-        self._low, self._span, self._ticks = low, high - low, ticks
-
-    def contains(self, value: float) -> bool:
-        return True
-
-    def ticks(self) -> Sequence[float]:
-        return self._ticks
-
-    def project(self, value: float, start: float, stop: float) -> float:
-        return round(start + (stop - start) * (value - self._low) / self._span, 1)
+WIDTH = 470  # pixels, as are the next
+_PLOT_HEIGHT, _AXIS_HEIGHT, _LINE_HEIGHT = 200, 62, 18
+_LEGEND_LETTERS, _TITLE_LETTERS, _ROW_LETTERS = 52, 28, 20  # in a line
+_CORNER = "#010203"  # the colour by which the script finds the two unseen points at the corners of the data
+_MOST_DOTS = 40  # in a line; a longer one has dots only where a point stands alone
+_GAP = 3  # times the usual step: a line goes on over a weekend, and breaks at anything longer
+_LARGEST = 1e150
+_YEAR_SECONDS = 365 * 86_400
+_FEW_TIMES = 4  # with no more than these, each is a tick
 
 
-class _Line(leather.Line):
-    def legend_to_svg(self, *_: Any) -> list[Any]:
-        return []  # the page has one legend for all its charts
+class Scale(Enum):
+    NUMBER = auto()
+    SHARE = auto()
+    RATIO = auto()  # logarithmic
+    TIME = auto()  # in seconds on the wall clock
+    RUN = auto()  # the same, but of runs, so that a gap is no missing data
+    STEP = auto()  # time that is counted
 
 
-class _Dots(leather.Dots):
-    legend_to_svg = _Line.legend_to_svg
-
-
-@dataclass
+@dataclass(frozen=True)
 class Axis:
     title: str = ""
-    labels: dict[float, str] | None = None  # the ticks of an axis that is no number line
-    share: bool = False
+    scale: Scale = Scale.NUMBER
     zero: bool = False  # whether zero must be in view
-    pad: float = 0.0
+    rows: Sequence[str] = ()  # their names, for a vertical axis that is no number line; row k lies at −k
 
-    def build(self, values: list[float]) -> tuple[_Scale, Any]:
-        values = [*values, *(self.labels or ()), *([0.0] if self.zero else [])]
-        low, high = min(values) - self.pad, max(values) + self.pad
-        if high - low <= max(1e-12 * abs(high), 1e-290):
-            low, high = low - max(abs(low) / 10, 0.5), high + max(abs(high) / 10, 0.5)
-        words: Callable[[float], str]
-        if self.labels:
-            ticks, words = list(self.labels), self.labels.__getitem__
-        else:
-            step = round_step(high - low, 5)
-            ticks = [step * multiple for multiple in range(math.floor(low / step), math.ceil(high / step) + 1)]
-            low, high, digits = ticks[0], ticks[-1], 2 + math.ceil(math.log10(max(map(abs, ticks)) / step))
-            words = lambda value: f"{value * 100:g}%" if self.share else _short(value, digits)  # noqa: E731
-        axis = leather.Axis(ticks, lambda value, *_: printable(words(value), 18), printable(self.title, 48) or None)
-        return _Scale(low, high, ticks), axis
+    def drawn(self, value: Any) -> Any:
+        """In the units that Lets-Plot is given."""
+        return value * {Scale.SHARE: 100, Scale.TIME: 1000, Scale.RUN: 1000}.get(self.scale, 1)
+
+    def share_of_way(self, value: float, low: float, high: float) -> float:
+        if self.scale is Scale.RATIO:
+            value, low, high = map(math.log, (value, low, high))
+        return round((value - low) / (high - low), 4) if high > low else 0
 
 
-def _short(value: float, digits: int) -> str:
-    size, letter = next(
-        ((s, x) for s, x in ((1e9, "bn"), (1e6, "M"), (1e3, "k")) if abs(value) >= max(s, 1e4)), (1, "")
-    )
-    return number(value / size, digits) + letter if abs(value) < 1e15 else number(value, 2)
+class Point(NamedTuple):
+    x: Any  # a number as a stored table has it, so None where it is undefined
+    y: Any
+    place: str = ""  # what it is a value of, such as a day
+    text: str = ""  # its value in words; without one, the reader cannot point at it
+
+
+class Style(Enum):
+    LINE = auto()
+    OUTLINE = auto()  # a line without dots
+    DASHED = auto()
+    DOTS = auto()
+    STROKE = auto()  # between each two points
+    BAR = auto()  # the same, but thick
+
+
+@dataclass(frozen=True)
+class _Series:
+    name: str
+    colour: str
+    style: Style
+    stretches: list[list[Point]]  # each is joined up
 
 
 @dataclass
-class Plot:
+class Chart:
     caption: str
     x: Axis
     y: Axis
-    height: int = 280
-    _layers: list[tuple[list[Point], Any]] = field(default_factory=list)
+    about: str = ""
+    shaded: tuple[float, float] | None = None  # from and to, along x
+    _series: list[_Series] = field(default_factory=list)
 
-    def line(self, points: Sequence[Point], colour: str, width: float = 1.8, dashed: bool = False) -> None:
-        """A gap is left wherever a point has no value."""
-        self._add(points, _Line(colour, width, "4 4" if dashed else None))
-
-    def spans(self, spans: Sequence[tuple[float | None, float | None, float]], colour: str, width: float = 2) -> None:
-        """Horizontal strokes, each given as from, to and height."""
-        self.line([point for low, high, y in spans for point in ((low, y), (high, y), (None, None))], colour, width)
-
-    def dots(self, points: Sequence[Point], colour: str, radius: float = 3.5) -> None:
-        self._add([point for point in points if None not in point], _Dots(colour, radius))
-
-    def _add(self, points: Sequence[Point], shape: Any) -> None:
-        drawable = [p if all(v is not None and abs(v) < 1e300 for v in p) else (None, None) for p in points]
-        if any(None not in point for point in drawable):
-            self._layers.append((drawable, shape))
+    def add(self, name: str, colour: str, points: Sequence[Point], style: Style = Style.LINE) -> None:
+        """A line breaks at a point without a value, and at a gap in time. A series without a name has no legend."""
+        if style in (Style.STROKE, Style.BAR):
+            pairs = ([*pair] for pair in zip(points[::2], points[1::2], strict=True))
+            stretches = [pair for pair in pairs if all(map(_is_drawable, pair))]
+        else:
+            in_time = self.x.scale in (Scale.TIME, Scale.STEP) and style is Style.LINE
+            stretches = list(_stretches(points, in_time))
+        if stretches:
+            self._series.append(_Series(name, colour, style, stretches))
 
     @property
     def filled(self) -> bool:
-        return bool(self._layers)
+        return any(point.text for point in self._points)
+
+    @property
+    def height(self) -> int:
+        if self.y.rows:
+            return _AXIS_HEIGHT + len(self.y.rows) * (10 + _LINE_HEIGHT * _most_lines(self.y.rows, _ROW_LETTERS))
+        legend_rows = math.ceil(len(self._legend) / self._legend_columns)
+        lines = legend_rows * _most_lines(list(self._legend), _LEGEND_LETTERS)
+        return _PLOT_HEIGHT + _AXIS_HEIGHT + (6 + _LINE_HEIGHT) * lines
+
+    def tips(self) -> dict[str, Any]:
+        """Each point as its share of the way between the corners, across and up, its place's number, and its text."""
+        low, high = self._corners()
+        places: dict[str, int] = {}
+        series = []
+        for one in self._series:
+            points = [
+                [
+                    self.x.share_of_way(point.x, low.x, high.x),
+                    self.y.share_of_way(point.y, low.y, high.y),
+                    places.setdefault(printable(point.place), len(places)),
+                    point.text,
+                ]
+                for stretch in one.stretches
+                for point in stretch
+                if point.text
+            ]
+            series += [{"name": printable(one.name), "points": points}] if points else []
+        return {"corner": _CORNER, "places": list(places), "series": series}
 
     def svg(self) -> str:
-        """Markup with all text escaped, or nothing if there is nothing to draw."""
-        if not self._layers:
-            return ""
-        chart, points = leather.Chart(), [point for layer, _ in self._layers for point in layer]
-        x_scale, x_axis = self.x.build([x for x, _ in points if x is not None])
-        y_scale, y_axis = self.y.build([y for _, y in points if y is not None])
-        chart.set_x_scale(x_scale)
-        chart.set_y_scale(y_scale)
-        chart.set_x_axis(x_axis)
-        chart.set_y_axis(y_axis)
-        for layer, shape in self._layers:
-            chart.add_series(leather.Series(layer), shape)
-        top = 26 if len(self._layers) > 1 else 10  # leather leaves room for a legend, and a wide margin
-        box = f"14 {top} {WIDTH - 4} {self.height - 12 - top}"
-        root = ET.Element("svg", {"viewBox": box, "role": "img", "aria-label": printable(self.caption)})
-        root.extend(list(chart.to_svg_group(WIDTH, self.height))[1:])
-        for text in root.iter("text"):  # the style sheet sets these
-            text.attrib = {key: value for key, value in text.items() if value and not key.startswith(("font", "fill"))}
-        return ET.tostring(root, "unicode")
+        import lets_plot as lp  # only a run with a report waits for it
+
+        plot = lp.ggplot() + lp.ggsize(WIDTH, self.height)
+        if self.shaded:
+            start, stop = map(self.x.drawn, self.shaded)
+            plot += lp.geom_band(xmin=start, xmax=stop, fill="#DDE3EA", alpha=0.6, size=0)
+        for layer in self._layers(lp):
+            plot += layer
+        corners = self._columns([(_CORNER, [*self._corners()])])
+        plot += lp.geom_point(lp.aes("x", "y"), data=corners, color=_CORNER, alpha=0, show_legend=False)
+        return (plot + self._scales(lp) + _theme(lp, bool(self._legend))).to_svg()
+
+    @property
+    def _points(self) -> list[Point]:
+        return [point for one in self._series for stretch in one.stretches for point in stretch]
+
+    @property
+    def _legend(self) -> dict[str, str]:
+        """The colour of each name. Rows have theirs on the axis."""
+        named = (one for one in self._series if one.name and one.style is not Style.DASHED)
+        return {} if self.y.rows else {one.name: one.colour for one in named}
+
+    @property
+    def _legend_columns(self) -> int:
+        return max(1, min(4, _LEGEND_LETTERS // (max(map(len, self._legend), default=0) + 5)))
+
+    def _corners(self) -> tuple[Point, Point]:
+        xs = [point.x for point in self._points] + [0.0] * self.x.zero
+        ys = [point.y for point in self._points] + [0.0] * self.y.zero
+        ys += [0.4, 0.6 - len(self.y.rows)] if self.y.rows else []
+        return Point(min(xs), min(ys)), Point(max(xs), max(ys))
+
+    def _columns(self, stretches: Sequence[tuple[str, list[Point]]]) -> dict[str, Any]:
+        """From stretches with their colours. Lets-Plot reads an array many times as fast as a list."""
+        colours, sizes = [colour for colour, _ in stretches], [len(points) for _, points in stretches]
+        x, y = np.array([point[:2] for _, points in stretches for point in points], float).T
+        return {
+            "x": self.x.drawn(x),
+            "y": self.y.drawn(y),
+            "colour": np.repeat(colours, sizes),
+            "stretch": np.repeat(np.arange(len(sizes)), sizes),
+        }
+
+    def _layers(self, lp: Any) -> Iterator[Any]:
+        """One for each style, since layers take the time. The first series lies on top."""
+        by_style: dict[Style, list[tuple[str, list[Point]]]] = {style: [] for style in Style}
+        for one in reversed(self._series):
+            by_style[one.style] += [(one.colour, stretch) for stretch in one.stretches]
+            if one.style is Style.LINE:
+                is_short = sum(map(len, one.stretches)) <= _MOST_DOTS
+                by_style[Style.DOTS] += [(one.colour, some) for some in one.stretches if is_short or len(some) == 1]
+        geoms: dict[Style, tuple[Any, dict[str, Any]]] = {
+            Style.DASHED: (lp.geom_path, {"size": 0.6, "linetype": "dashed"}),
+            Style.BAR: (lp.geom_path, {"size": 7}),
+            Style.STROKE: (lp.geom_path, {"size": 1}),
+            Style.OUTLINE: (lp.geom_path, {"size": 0.8}),
+            Style.LINE: (lp.geom_path, {"size": 0.8}),
+            Style.DOTS: (lp.geom_point, {"size": 3.5 if self.y.rows else 2.2}),
+        }
+        for style, (geom, look) in geoms.items():
+            if by_style[style]:
+                mapping = lp.aes("x", "y", color="colour", group="stretch")
+                in_legend = style in (Style.LINE, Style.OUTLINE)
+                yield geom(mapping, data=self._columns(by_style[style]), show_legend=in_legend, sampling="none", **look)
+
+    def _scales(self, lp: Any) -> Any:
+        colours = lp.scale_color_identity(
+            breaks=list(self._legend.values()) or None,
+            labels=[_label(name, _LEGEND_LETTERS) for name in self._legend] or None,
+            guide=lp.guide_legend("", ncol=self._legend_columns, byrow=True),
+        )
+        across, up = (
+            _label(f"{axis.title} (%)" if axis.scale is Scale.SHARE else axis.title, letters)
+            for axis, letters in ((self.x, _LEGEND_LETTERS), (self.y, _TITLE_LETTERS))
+        )
+        rows = {_label(name, _ROW_LETTERS): -row for row, name in enumerate(self.y.rows)}
+        y = lp.scale_y_continuous(up, breaks=list(rows.values()) or None, labels=list(rows) or None)
+        return colours + self._x_scale(lp, across) + y
+
+    def _x_scale(self, lp: Any, title: str) -> Any:
+        if self.x.scale is Scale.RATIO:
+            return lp.scale_x_log10(title)
+        times = {point.x: point.place for point in self._points if point.text}
+        if self.x.scale in (Scale.TIME, Scale.STEP) and len(times) <= _FEW_TIMES:
+            return lp.scale_x_continuous(
+                title, breaks=list(map(self.x.drawn, times)), labels=list(times.values()), expand=[0.15]
+            )
+        if self.x.scale in (Scale.TIME, Scale.RUN):
+            return lp.scale_x_datetime(title, format="%b %Y" if max(times) - min(times) > _YEAR_SECONDS / 2 else None)
+        return lp.scale_x_continuous(title)
 
 
-def rows_plot(caption: str, x: Axis, labels: Sequence[str], row_height: int) -> Plot:
-    """A plot with one row per label. Row k lies at the height `row(k)`."""
-    y = Axis(labels={row(position): label for position, label in enumerate(labels)}, pad=0.5)
-    return Plot(caption, x, y, 116 + row_height * len(labels))
+def _theme(lp: Any, has_legend: bool) -> Any:
+    return lp.theme(
+        text=lp.element_text(color="#4A5460"),
+        axis_title=lp.element_text(size=13),
+        legend_position="bottom" if has_legend else "none",
+        legend_box_spacing=0,
+        plot_background="blank",
+    )
 
 
-def row(position: float) -> float:
-    return -1.0 - position
+def _is_drawable(point: Point) -> bool:
+    return all(value is not None and abs(value) < _LARGEST for value in (point.x, point.y))
+
+
+def _stretches(points: Sequence[Point], in_time: bool) -> Iterator[list[Point]]:
+    steps = [after.x - before.x for before, after in pairwise(points)] if in_time else []
+    longest = _GAP * statistics.median_low(steps) if steps else math.inf
+    stretch: list[Point] = []
+    for point in points:
+        if stretch and (not _is_drawable(point) or point.x - stretch[-1].x > longest):
+            yield stretch
+            stretch = []
+        if _is_drawable(point):
+            stretch.append(point)
+    if stretch:
+        yield stretch
+
+
+def _label(text: str, letters: int) -> str:
+    """Wrapped, never cut. A word joiner keeps Lets-Plot from reading a link or a formula in users' text."""
+    lines = textwrap.wrap(printable(text).replace("_", "_\v"), letters, replace_whitespace=False)
+    return re.sub(r"[<\\]", "\\g<0>\u2060", "\n".join(lines).replace("\v", ""))
+
+
+def _most_lines(texts: Sequence[str], letters: int) -> int:
+    return max((_label(text, letters).count("\n") + 1 for text in texts), default=0)

@@ -1,52 +1,33 @@
 """What every form of the report says about a run, as plain text that is yet to be escaped."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.metrics import catalogue, point
 from offby.metrics.definition import Best
+from offby.report import glossary
+from offby.report.grids import Cell, Grid, Row, heads, model_heads
 from offby.results.run import Run
 from offby.results.tables import over_all_rows
-from offby.words import amount, count, metric_title, metric_value, percent
-
-Row = dict[str, Any]
+from offby.words import amount, count, listing, metric_heading, metric_title, metric_value, percent
 
 EXCLUSIONS = {
     "no_outcome": "without an outcome",
     "no_prediction": "without every model's prediction",
     "unmatched_outcome": "outcomes that no model predicted",
 }
+_SIGNED = {"bias": 1, "relative_bias": 1, "actual_to_expected": -1}  # the side on which predictions are too high
 _GRAVE = ("equals_actual", "replay", "mlflow")  # of the checks
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    detail: str = ""  # in smaller print: an interval, a note
-    sort: float | None = None
-    model: str | None = None  # whose colour marks the cell
-    tone: str = ""  # strong, good or bad
-
-
-@dataclass(frozen=True)
-class Grid:
-    header: list[Cell]
-    rows: list[list[Cell]]
-    note: str = ""
-    numeric: range | list[int] = field(default_factory=list)  # the columns that align right
-
-
-def heads(*titles: str) -> list[Cell]:
-    return [Cell(title) for title in titles]
-
-
-def capital(text: str) -> str:
-    """Only for offby's own words: a name keeps its spelling."""
-    return text if "_" in text or "(" in text or not text.islower() else text[:1].upper() + text[1:]
+def _about_unlisted(name: str) -> Row:
+    known = catalogue.PLAIN.get(name, point.MAE)
+    return {"best": known.best.value, "nominal": known.nominal, "unit": known.unit.value}
 
 
 def rows_sentence(rows: Row) -> str:
@@ -56,9 +37,15 @@ def rows_sentence(rows: Row) -> str:
     )
 
 
-class LastRun(NamedTuple):
-    run: Row
-    by_model: dict[str, Row]
+@dataclass(frozen=True)
+class Finding:
+    """One slice, or some neighbours."""
+
+    model: str
+    number: int  # from 1 for each model
+    message: str
+    rows: int
+    excess_loss: float
 
 
 class Digest:
@@ -85,10 +72,16 @@ class Digest:
     def scores(self) -> dict[tuple[str, str], Row]:
         return {(row["model"], row["metric"]): row for row in self.overall("metrics")}
 
+    def scores_at(self, level: str | None) -> dict[tuple[str, str], Row]:
+        """By model and metric, at that level or on the rows."""
+        return (
+            {(row["model"], row["metric"]): row for row in self.rows("levels", level=level)} if level else self.scores
+        )
+
     @cached_property
     def deciding_scores(self) -> dict[str, Row]:
         """Per model, of the verdict's metric at the verdict's level."""
-        rows = self.rows("levels", level=self.decided_at) if self.decided_at else self.scores.values()
+        rows = self.scores_at(self.decided_at).values()
         return {row["model"]: row for row in rows if row["metric"] == self.metric}
 
     @cached_property
@@ -105,27 +98,55 @@ class Digest:
         """The model to ship, and then the others, best first."""
         return sorted(self.models, key=lambda model: model != self.verdict.get("ship"))
 
+    @cached_property
+    def loss(self) -> str:
+        """The mean loss that findings and large errors are measured in."""
+        return next((row["loss"] for row in self.rows("tails")), "pinball")
+
+    @cached_property
+    def followed(self) -> str | None:
+        """The deciding metric if the history has it, or else what stands in for it there."""
+        known: list[str] = next(iter((self.record.get("history") or {}).get("models", {}).values()), [])
+        return next((name for name in (self.metric, self.loss, *known) if name in known), None)
+
+    def about(self, metric: str) -> Row:
+        """Its direction and unit. The run need not list bias, or the loss that stands in for the deciding metric."""
+        return self.record["metrics"].get(metric) or _about_unlisted(metric)
+
+    def meaning(self, metric: str) -> str:
+        return glossary.meaning(metric, self.about(metric))
+
     def badness(self, metric: str, value: float | None) -> float:
-        about = self.record["metrics"][metric]
+        about = self.about(metric)
         return float("inf") if value is None else Best(about["best"]).badness(value, about["nominal"])
 
     def shown(self, metric: str, value: float | None, signed: bool = False) -> str:
-        text = metric_value(
-            value, self.record["metrics"].get(metric, {"unit": "target"})["unit"], digits=4 - signed, trim=False
-        )
+        text = metric_value(value, self.about(metric)["unit"], digits=4 - signed, trim=False)
         return f"+{text}" if signed and value and value > 0 else text
 
     def title(self, metric: str) -> str:
         """The metric's name with its unit."""
-        kind = self.record["metrics"].get(metric, {"unit": "target"})["unit"]
+        kind = self.about(metric)["unit"]
         unit = self.unit and {"target": self.unit, "squared": f"{self.unit}²"}.get(kind)
         unit = "mean" if metric == "cost" else unit
-        return capital(metric_title(metric)) + (f" ({unit})" if unit else "")
+        return metric_heading(metric) + (f" ({unit})" if unit else "")
 
     def interval(self, metric: str, row: Row, signed: bool = False) -> str:
         if row["ci_low"] is None:
             return ""
         return f"{self.shown(metric, row['ci_low'], signed)} to {self.shown(metric, row['ci_high'], signed)}"
+
+    def has_lean(self, metric: str) -> bool:
+        return metric in _SIGNED
+
+    def lean(self, metric: str, value: float | None) -> str:
+        """The sign of a bias in words. Other metrics have none."""
+        if value is None or not (sign := _SIGNED.get(metric)) or not (beyond := value - self.about(metric)["nominal"]):
+            return ""
+        return "too high" if sign * beyond > 0 else "too low"
+
+    def small_print(self, metric: str, row: Row) -> str:
+        return ", ".join(filter(None, [self.lean(metric, row["value"]), self.interval(metric, row)]))
 
     def standing(self, model: str) -> str:
         if self.deciding_scores[model]["value"] is None:
@@ -140,8 +161,10 @@ class Digest:
             return "no point prediction" if row["estimates"] == "bounds" else "undefined"
         lean = f"{'under' if row['bias'] < 0 else 'over'}predicts by {amount(abs(row['bias']), self.unit)}"
         if row["estimates"] != "mean":
-            judged = {"unclear": "no clear bias", "under": "too low", "over": "too high"}[row["direction"]]
-            return f"{lean} on average; as a {row['estimates']}, {judged} ({percent(row['under_rate'])} of rows under)"
+            judged = {"unclear": "not clearly off", "under": "too low", "over": "too high"}[row["direction"]]
+            due = 0.5 if row["estimates"] == "median" else 1 - float(row["estimates"].split()[0])
+            shares = f"under in {percent(row['under_rate'])} of rows, aiming at {due * 100:.3g}%"
+            return f"{lean} on average; {judged} for its aim ({shares})"
         if row["direction"] != "unclear" or not row["bias"]:
             return lean if row["bias"] else "none on average"
         return f"{lean}, {'within noise' if row['ci_low'] is not None else 'with no interval to judge by'}"
@@ -170,6 +193,8 @@ class Digest:
                     "to ship" * (model == self.verdict.get("ship")),
                     tone={"best": "good", "worse": "bad"}.get(standing, ""),
                 )
+            if self.gates:
+                yield self.gates_of(model)
             yield Cell(self.bias_words(biases[model]))
 
         title = self.title(metric) + (f" at {self.decided_at}" if self.decided_at else "")
@@ -178,6 +203,7 @@ class Digest:
             title,
             *["Against baseline"] * compared,
             *["Standing"] * several,
+            *["Gates"] * bool(self.gates),
             "Bias per row" if self.decided_at else "Bias",
         )
         return Grid(header, [list(line(model)) for model in self.models], numeric=range(1, 2 + compared))
@@ -198,22 +224,25 @@ class Digest:
         levels = list(dict.fromkeys(level for level, _ in found))
         header = [
             *heads(f"{self.title(self.metric)} by level", "Sums"),
-            *(Cell(model, model=model) for model in models),
+            *model_heads(models),
         ]
         return (
             Grid(header, [list(line(level)) for level in levels], numeric=range(1, len(header))) if levels[1:] else None
         )
 
-    def all_metrics(self, models: list[str], intervals: bool) -> Grid:
+    def all_metrics(self, models: list[str], in_full: bool, level: str | None = None) -> Grid:
+        """On the rows or at that level. `in_full` adds what each metric means, and the intervals."""
+        scores = self.scores_at(level)
+
         def line(metric: str) -> Iterator[Cell]:
-            yield Cell(self.title(metric))
-            best = min(self.badness(metric, self.scores[model, metric]["value"]) for model in self.models)
-            for row in (self.scores[model, metric] for model in models):
+            yield Cell(self.title(metric), self.meaning(metric) if in_full else "")
+            best = min(self.badness(metric, scores[model, metric]["value"]) for model in self.models)
+            for row in (scores[model, metric] for model in models):
                 leads = len(self.models) > 1 and self.badness(metric, row["value"]) == best < float("inf")
-                detail = self.interval(metric, row) if intervals else ""
+                detail = self.small_print(metric, row) if in_full else ""
                 yield Cell(self.shown(metric, row["value"]), detail, tone="strong" * leads)
 
-        header = [Cell("Metric"), *(Cell(model, model=model) for model in models)]
+        header = [Cell("Metric"), *model_heads(models)]
         return Grid(header, [list(line(metric)) for metric in self.record["metrics"]], numeric=range(1, len(header)))
 
     @cached_property
@@ -230,6 +259,14 @@ class Digest:
         """Failures first, then passes, then what was skipped."""
         return sorted(self.rows("gates"), key=lambda row: (False, True, None).index(row["passed"]))
 
+    def gates_of(self, model: str) -> Cell:
+        """A gate counts once, however many slices it judges."""
+        own = [row for row in self.gates if row["model"] == model and row["passed"] is not None]
+        judged, failed = {row["gate"] for row in own}, {row["gate"] for row in own if not row["passed"]}
+        if failed:
+            return Cell(f"failed {len(failed)} of {len(judged)}", tone="bad")
+        return Cell(f"passed {len(judged)}", tone="good") if judged else Cell("not judged")
+
     @property
     def gates_sentence(self) -> str:
         failed, passed, skipped = (
@@ -240,6 +277,8 @@ class Digest:
             if failed
             else f"{count(passed, 'gate check')} passed"
         )
+        judged = [model for model in self.models if any(row["model"] == model for row in self.gates)]
+        outcome += f", all about {listing(judged, 4)}" if len(judged) < len(self.models) else ""
         unmatched = sum(row["passed"] is True and row["limit"] is None for row in self.gates)
         remarks = [f"{unmatched:,} had no earlier value to compare with"] * bool(unmatched)
         remarks += [f"{count(skipped, 'small slice')} skipped"] * bool(skipped)
@@ -258,11 +297,27 @@ class Digest:
         """The warnings that even a program's log must show."""
         return [row["message"] for row in self.rows("checks") if row["check"] in _GRAVE]
 
-    def findings(self, most: int) -> list[Row]:
-        """Those of the model to ship first."""
-        place = self.chosen_first.index
-        rows = sorted(self.rows("findings"), key=lambda row: (row["rank"] > most // 2, place(row["model"])))
-        return sorted(rows[:most], key=lambda row: (place(row["model"]), row["rank"]))
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Those of the model to ship first. In a run stored by 0.1.0, no neighbours are joined."""
+        joined: dict[tuple[int, int], list[Row]] = {}
+        for row in self.rows("findings"):
+            joined.setdefault((self.chosen_first.index(row["model"]), row["finding"] or row["rank"]), []).append(row)
+        return [
+            Finding(
+                rows[0]["model"],
+                number,
+                rows[0]["finding_message"] or rows[0]["message"],
+                sum(row["n"] for row in rows),
+                sum(row["excess_loss"] or 0 for row in rows),
+            )
+            for (_, number), rows in sorted(joined.items())
+        ]
+
+    def first_findings(self, most: int) -> list[Finding]:
+        """Every model's worst comes before any model's second."""
+        chosen = sorted(self.findings, key=lambda finding: finding.number)[:most]
+        return [finding for finding in self.findings if finding in chosen]
 
     @cached_property
     def slice_losses(self) -> pa.Table:
@@ -304,10 +359,3 @@ class Digest:
             return ""
         steps = f"{self.config['columns']['time']} " if window["by"] == "step" else ""
         return steps + " to ".join(dict.fromkeys([window["from"], window["to"]]))
-
-    @cached_property
-    def changes(self) -> LastRun | None:
-        """The last comparable run, and its value of the deciding metric per model."""
-        earlier = [row for row in self.rows("trend", metric=self.metric) if row["past_run_id"] != self.record["run_id"]]
-        last = {row["model"]: row for row in earlier if row["past_run_id"] == earlier[-1]["past_run_id"]}
-        return LastRun(earlier[-1], last) if earlier else None

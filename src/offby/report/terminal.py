@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from offby.evaluation.slices import ALL
-from offby.report.digest import Cell, Digest, Grid, heads, rows_sentence
+from offby.report.digest import Digest, rows_sentence
+from offby.report.grids import Cell, Grid, heads, side_by_side
 from offby.results.run import Run
 from offby.words import count, metric_title, metric_value, printable, sentence
 
@@ -44,11 +45,11 @@ def summary(run: Run) -> Iterator[RenderableType]:
     yield from ("", table(digest.scoreboard), text(digest.intervals_sentence, "dim"))
     if by_level := digest.by_level(digest.models[:_MODELS_ACROSS]):
         yield from ("", table(by_level))
-    for start in range(0, len(digest.models), _MODELS_ACROSS):
-        yield from ("", table(digest.all_metrics(digest.models[start : start + _MODELS_ACROSS], intervals=False)))
+    for models in side_by_side(digest.models, _MODELS_ACROSS):
+        yield from ("", table(digest.all_metrics(models, in_full=False)))
     yield from (text(note, "dim") for note in digest.notes[:_MOST_LINES])
-    if found := digest.findings(3):
-        yield from ("", text("Where it fails", "bold"), *_bullets([row["message"] for row in found]))
+    if found := digest.first_findings(3):
+        yield from ("", text("Where it fails", "bold"), *_bullets([finding.message for finding in found]))
     if digest.untested_sentence:
         yield text(digest.untested_sentence, "dim")
     yield from ("", text(rows_sentence(digest.record["rows"])))

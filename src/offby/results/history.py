@@ -62,6 +62,13 @@ class History:
         others._ids = [other for other in self._ids if other != run_id]
         return others
 
+    def anew(self) -> "History":
+        """With any runs that have been stored since this one was listed. No record is read twice."""
+        fresh = History(self.folder)
+        fresh._read = {run_id: record for run_id, record in self._read.items() if record or run_id in self.skipped}
+        fresh.skipped = dict(self.skipped)
+        return fresh
+
     @cached_property
     def _names(self) -> list[str]:
         return _folders(self.folder) if self.folder else []

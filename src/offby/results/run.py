@@ -20,7 +20,7 @@ from offby.errors import ConfigError, InputRefused
 from offby.results.period_sums import write_period_sums
 from offby.results.shape import fault_in
 from offby.results.tables import SCHEMAS, as_current, verify
-from offby.storage import Location, reading, writing
+from offby.storage import Location, reading, replace_file, writing
 
 FORMAT_VERSION = 1
 RECORD, PERIOD_SUMS = "run.json", "period_sums.parquet"
@@ -169,16 +169,6 @@ class _StoredTables(Mapping[str, pa.Table]):
 def run_of(record: dict[str, Any]) -> Run:
     """A stored run whose record is at hand. Only its tables need its folder, when they are asked for."""
     return Run(record, _StoredTables(record))
-
-
-def replace_file(file: Location, content: bytes) -> None:
-    """Write a file of a stored run again, so that a failure leaves the old one."""
-    with writing(file):
-        if file.local:
-            (draft := file.parent / f".{file.name}.new").write(content)
-            os.replace(draft.path, file.path)
-        else:
-            file.write(content)
 
 
 def replace_table(run: Run, folder: Location, name: str) -> None:

@@ -1,39 +1,43 @@
 """What all sections share: one colour per model, and the models that charts have room for."""
 
-from collections.abc import Sequence
-
-from offby.report.charts import COLOURS, Axis, Plot
-from offby.report.digest import Digest, Row
-
-MOST_PLOTTED_MODELS, MOST_LISTED_MODELS = 4, 12
+from offby import periods
+from offby.report.charts import COLOURS, Axis, Scale
+from offby.report.digest import Digest
+from offby.report.grids import MODELS_ACROSS
+from offby.words import BIN
 
 
 class Section:
     def __init__(self, digest: Digest) -> None:
-        self.digest = digest
-        self.colours = {
-            model: COLOURS[position % len(COLOURS)] for position, model in enumerate(digest.record["models"])
-        }
-        # More lines than this in one chart cannot be told apart.
-        plotted = {*digest.models[: MOST_PLOTTED_MODELS - 1], digest.baseline}
-        plotted |= set(digest.models[: MOST_PLOTTED_MODELS if len(plotted) < MOST_PLOTTED_MODELS else 0])
-        self.plotted = [model for model in digest.models if model in plotted]
+        self.digest, chosen_first = digest, digest.chosen_first
+        first = list(dict.fromkeys([chosen_first[0], digest.baseline, *chosen_first]))[:MODELS_ACROSS]
+        self.plotted = [model for model in chosen_first if model in first]
+        # A model keeps its colour from run to run, unless two in one chart would then share one.
+        models = digest.record["models"]
+        in_order = models if len(models) <= len(COLOURS) else dict.fromkeys([*self.plotted, *models])
+        self.colours = {model: COLOURS[position % len(COLOURS)] for position, model in enumerate(in_order)}
 
     def axis(self, metric: str, zero: bool = False) -> Axis:
-        share = self.digest.record["metrics"].get(metric, {}).get("unit") == "share"
-        return Axis(self.digest.title(metric), share=share, zero=zero)
+        is_share = self.digest.about(metric)["unit"] == "share"
+        return Axis(self.digest.title(metric), Scale.SHARE if is_share else Scale.NUMBER, zero)
 
     def with_unit(self, title: str) -> str:
         return f"{title} ({self.digest.unit})" if self.digest.unit else title
 
-    def add_intervals(self, plot: Plot, model: str, rows: Sequence[tuple[Row, float]], value: str) -> None:
-        plot.spans([(row["ci_low"], row["ci_high"], y) for row, y in rows], self.colours[model])
-        plot.dots([(row[value], y) for row, y in rows], self.colours[model])
+    def value_in_words(self, metric: str, value: float | None) -> str:
+        lean = self.digest.lean(metric, value)
+        return self.digest.shown(metric, value) + (f" ({lean})" if lean else "")
 
 
-def few_labels(labels: Sequence[str]) -> dict[float, str]:
-    """Ticks at positions from 1, as many as fit."""
-    labels = [label[5:16] if len(label) > 16 else label for label in labels]
-    ticks = min(len(labels), max(2, 40 // (max(map(len, labels)) + 3)))
-    places = (round((tick + 0.15) * (len(labels) - 1) / (ticks - 0.7)) for tick in range(ticks))
-    return {place + 1.0: labels[place] for place in places}
+def time_axis(column: str, by: str, first: str, last: str) -> Axis:
+    """`first` and `last` are periods' labels."""
+    if by == periods.STEP:
+        return Axis(column, Scale.STEP)
+    return Axis(f"{column}, by {by}: {' to '.join(dict.fromkeys([first, last]))}", Scale.TIME)
+
+
+def time_of(by: str, label: str) -> float:
+    """Where a period begins on a time axis. Many steps come in bins, and the first of those lies at its end."""
+    if ends := BIN.fullmatch(label):
+        return float(ends["low"]) if ends["low"] else float(ends["high"] or 0) - 1
+    return periods.bounds(by, label).start

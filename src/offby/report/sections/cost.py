@@ -3,91 +3,127 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 from offby.analyses.offsets import ALL_ROWS_MEASURED
-from offby.report.charts import Axis, Plot, row, rows_plot
-from offby.report.digest import Cell, Grid, Row, heads
+from offby.decision.cost_wording import cost_terms
+from offby.report.charts import INK, Axis, Chart, Point, Scale, Style
+from offby.report.grids import Cell, Grid, Row, heads
 from offby.report.sections.base import Section
-from offby.words import number
+from offby.words import amount, listing, number, sentence
+
+_STEPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)  # of the slider, between two powers of ten
+_WIDEST = 6  # powers of ten on each side of even
 
 
 class Costs(Section):
-    @cached_property
-    def _costs(self) -> list[Row]:
-        return sorted(self.digest.overall("costs"), key=lambda row: self.digest.models.index(row["model"]))
+    @property
+    def settings_sentence(self) -> str:
+        if not (cost := self.digest.config["cost"]):
+            return "No cost was set, so a unit of overprediction counts as 1 here."
+        is_set = {key: value for key, value in cost.items() if value is not None and (value or key != "tolerance")}
+        return f"{sentence(listing(cost_terms(is_set, self.digest.unit)))}."
 
-    def cost_parts(self) -> Grid | None:
-        base = [row for row in self._costs if row["scenario"] == "base"]
-        columns = {"Total": "total", "From under": "under_part", "From over": "over_part", "Mean": "mean"}
+    def parts(self) -> Grid | None:
+        base = self._in_order([row for row in self.digest.overall("costs") if row["scenario"] == "base"])
+        columns = {"Total": "total", "From too low": "under_part", "From too high": "over_part", "Mean": "mean"}
         if any(row["n_clipped"] or row["unavoidable"] for row in base):
-            columns |= {"Forced by capacity": "unavoidable", "Rows clipped": "n_clipped"}
-        rows = [[Cell(r["model"], model=r["model"]), *(Cell(number(r[c])) for c in columns.values())] for r in base]
+            columns |= {"Forced by capacity": "unavoidable", "Rows capped or raised": "n_clipped"}
+        largest = max((abs(row["total"] or 0) for row in base), default=0)
+
+        def line(row: Row) -> Iterator[Cell]:
+            yield Cell(row["model"], model=row["model"])
+            for column in columns.values():
+                has_bar = largest and row[column] and column in ("total", "under_part", "over_part")
+                yield Cell(number(row[column]), bar=abs(row[column]) / largest if has_bar else None)
+
+        rows = [list(line(row)) for row in base]
         return Grid(heads("Model", *columns), rows, numeric=range(1, len(columns) + 1)) if rows else None
 
-    def cost_plots(self) -> Iterator[Plot]:
-        digest, base = (
-            self.digest,
-            [row for row in self._costs if row["scenario"] == "base" and row["total"] is not None],
-        )
-        parts = rows_plot(
-            "Cost from underpredicting (dark) and overpredicting (light)", Axis("Total cost"), digest.models, 28
-        )
-        for cost in base:
-            y, colour = row(digest.models.index(cost["model"])), self.colours[cost["model"]]
-            parts.spans([(0, cost["under_part"], y)], colour, 16)
-            parts.spans([(cost["under_part"], cost["total"], y)], colour + "66", 16)
-        yield parts
-        if len(digest.models) > 1 and (ranges := digest.rows("break_evens")):
-            yield self._ratio_plot(ranges)
+    @cached_property
+    def ranges(self) -> list[Row]:
+        """Of the ratio of under to over, each with its cheapest model. One model alone leaves nothing to choose."""
+        return self.digest.rows("break_evens") if len(self.digest.models) > 1 else []
 
-    def _ratio_plot(self, ranges: list[Row]) -> Plot:
-        over, under = (self.digest.config["cost"][side] for side in ("over", "under"))
-        own = [under / over] if isinstance(over, float) and isinstance(under, float) and over and under else []
-        marks = [math.log10(ratio) for ratio in [1, *own, *(span["ratio_from"] for span in ranges[1:])]]
-        low, high = min(marks) - 0.35, max(marks) + 0.35
-        steps = (1, 2, 5) if high - low < 2.5 else (1,)
-        ticks = [k * 10.0**power for power in range(math.floor(low), math.ceil(high)) for k in steps]
-        labels = {math.log10(tick) + 1e-9: number(tick) for tick in ticks if low <= math.log10(tick) <= high}
-        caption = "The cheapest model at each ratio" + (" (dashed: yours)" if own else "")
-        plot = rows_plot(caption, Axis("Cost of under ÷ cost of over", labels), self.digest.models, 28)
-        for span in ranges:
-            start = math.log10(span["ratio_from"]) if span["ratio_from"] else low
-            stop = math.log10(span["ratio_to"]) if span["ratio_to"] else high
-            plot.spans([(start, stop, row(self.digest.models.index(span["model"])))], self.colours[span["model"]], 16)
-        for x in map(math.log10, own):
-            plot.line([(x, row(-0.5)), (x, row(len(self.digest.models) - 0.5))], "#333", 1.2, dashed=True)
-        return plot
-
+    @property
     def break_even_sentence(self) -> str:
-        ranges = self.digest.rows("break_evens")
-        if len(self.digest.models) == 1 or not ranges:
-            return ""
-        if len(ranges) == 1:
-            return f"{ranges[0]['model']} is the cheapest at every ratio of under to over."
-        parts = [f"{span['model']} up to {number(span['ratio_to'])}" for span in ranges[:-1]]
+        *first, last = self.ranges
+        if not first:
+            return f"{last['model']} is the cheapest, however much more one side costs than the other."
+        parts = ", ".join(f"{span['model']} up to {number(span['ratio_to'])}" for span in first)
         return (
-            f"By the ratio of under to over, the cheapest is {', '.join(parts)}, and {ranges[-1]['model']} above that."
+            f"By the cost of too low ÷ the cost of too high, the cheapest is {parts}, and {last['model']} above that."
         )
+
+    @property
+    def _own_ratio(self) -> float | None:
+        over, under = ((self.digest.config["cost"] or {}).get(side) for side in ("over", "under"))
+        return under / over if isinstance(over, float) and isinstance(under, float) and over and under else None
+
+    @cached_property
+    def _ratios(self) -> list[float]:
+        """The slider's stops: round ones, the ratio that was set, and one in every model's range."""
+        ends = [span["ratio_from"] for span in self.ranges[1:] if abs(math.log10(span["ratio_from"])) < _WIDEST]
+        marks = [0.2, 5, self._own_ratio or 1, *ends]
+        low, high = min(marks) / 2, max(marks) * 2
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        stops = {float(f"{step}e{power}") for power in powers for step in _STEPS} | {self._own_ratio or 1}
+        stops |= {math.sqrt(a * b) for a, b in pairwise(ends) if not any(a < stop < b for stop in stops)}
+        return sorted(stop for stop in stops if low <= stop <= high)
+
+    def _cheapest(self, ratio: float) -> str:
+        return next(span["model"] for span in reversed(self.ranges) if span["ratio_from"] <= ratio)
+
+    def slider(self) -> dict[str, Any]:
+        """What the page shows at each stop. A run stored by 0.1.0 has the cheapest model, but not the costs."""
+        lines = self._in_order(self.digest.rows("cost_lines"))
+        stops = [
+            {
+                "ratio": number(ratio),
+                "words": _ratio_in_words(ratio) + ", as was set" * (ratio == self._own_ratio),
+                "cheapest": self._cheapest(ratio),
+                "costs": [number(line["intercept"] + line["slope"] * ratio, trim=False) for line in lines],
+            }
+            for ratio in self._ratios
+        ]
+        return {
+            "models": [line["model"] for line in lines],
+            "stops": stops,
+            "start": self._ratios.index(self._own_ratio or 1),
+        }
+
+    def ratio_chart(self) -> Chart:
+        own, low, high = self._own_ratio, self._ratios[0], self._ratios[-1]
+        spans = [span for span in self.ranges if span["ratio_from"] < high and (span["ratio_to"] or high) > low]
+        caption = "The cheapest model at each ratio" + " (dashed: as set)" * bool(own)
+        x = Axis("Cost of too low ÷ cost of too high", Scale.RATIO)
+        chart = Chart(caption, x, Axis(rows=[span["model"] for span in spans]))
+        for position, span in enumerate(spans):
+            start, stop = span["ratio_from"], span["ratio_to"]
+            text = f"from {number(start)} " + (f"to {number(stop)}" if stop else "upwards")
+            ends = [Point(end, -position, span["model"], text) for end in (max(start, low), min(stop or high, high))]
+            chart.add("", self.colours[span["model"]], ends, Style.BAR)
+        chart.add("", INK, [Point(own, 0.4), Point(own, 0.6 - len(spans))], Style.DASHED)
+        return chart
 
     def scenarios(self) -> Grid | None:
-        rows = [
-            [
-                Cell(r["scenario"]),
-                Cell(r["model"], model=r["model"]),
-                Cell(number(r["mean"])),
-                Cell("changes" if r["changed"] else "holds" * (r["scenario"] != "base")),
-            ]
-            for r in self.digest.rows("scenarios")
-        ]
+        def line(row: Row) -> list[Cell]:
+            changes = self.digest.config["cost"]["scenarios"].get(row["scenario"])
+            words = sentence(listing(cost_terms(changes or {}, self.digest.unit))) or "As set"
+            outcome = Cell("changes", tone="bad") if row["changed"] else Cell("holds" * (changes is not None))
+            named = Cell(words, "" if changes is None else row["scenario"])
+            return [named, Cell(row["model"], model=row["model"]), Cell(number(row["mean"])), outcome]
+
+        rows = list(map(line, self.digest.rows("scenarios")))
         return Grid(heads("Scenario", "Cheapest", "Mean cost", "Choice"), rows, numeric=[2]) if len(rows) > 1 else None
 
     def offsets(self) -> Grid | None:
-        found = sorted(self.digest.rows("offsets"), key=lambda row: self.digest.models.index(row["model"]))
-        found = [row for row in found if row["ci_low"] is not None]
+        found = [row for row in self._in_order(self.digest.rows("offsets")) if row["ci_low"] is not None]
         rows = [
             [
                 Cell(row["model"], model=row["model"]),
-                Cell(f"{'+' * (row['offset'] > 0)}{number(row['offset'], 3)}"),
+                Cell(f"{'take off' if row['offset'] < 0 else 'add'} {amount(abs(row['offset']), self.digest.unit)}"),
                 Cell(number(row["gain"], 3), f"{number(row['ci_low'], 3)} to {number(row['ci_high'], 3)}"),
             ]
             for row in found
@@ -95,4 +131,14 @@ class Costs(Section):
         note = "Fitted and measured on all rows, since nothing splits them fairly."
         if found and found[0]["measured_on"] != ALL_ROWS_MEASURED:
             note = f"Fitted on half of the data and measured on {found[0]['n']:,} {found[0]['measured_on']}."
-        return Grid(heads("Model", self.with_unit("Offset"), "Saves per row"), rows, note, [1, 2]) if rows else None
+        return Grid(heads("Model", "To every prediction", "Saves per row"), rows, note, [2]) if rows else None
+
+    def _in_order(self, rows: list[Row]) -> list[Row]:
+        return sorted(rows, key=lambda row: self.digest.models.index(row["model"]))
+
+
+def _ratio_in_words(ratio: float) -> str:
+    if ratio == 1:
+        return "Too low and too high cost the same"
+    dearer, cheaper = ("low", "high") if ratio > 1 else ("high", "low")
+    return f"Too {dearer} costs {number(max(ratio, 1 / ratio))} times as much as too {cheaper}"

@@ -1,63 +1,57 @@
-"""The models side by side, now and over the last runs."""
+"""The models side by side: on the rows, and at each level."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from offby.report.charts import Axis, Plot, row, rows_plot
-from offby.report.digest import Cell, Grid, capital, heads
-from offby.report.sections.base import Section, few_labels
-from offby.words import listing, metric_title
+from offby.report.charts import GREY, Axis, Chart, Point, Style
+from offby.report.grids import Grid, Row, side_by_side
+from offby.report.sections.base import Section
+from offby.words import listing, metric_heading
+
+MOST_ROWS = 20  # models in one chart
 
 
-class Trend(NamedTuple):
-    plot: Plot
-    table: Grid
+@dataclass(frozen=True)
+class LevelView:
+    name: str
+    keys: str
+    grids: list[Grid]
 
 
 class Scoreboard(Section):
-    def scoreboard_plots(self) -> list[Plot]:
-        digest = self.digest
-        if len(digest.models) == 1 or digest.decided_at:
-            return []
-        own = rows_plot(
-            f"{capital(metric_title(digest.metric))} of each model", self.axis(digest.metric), digest.models, 26
-        )
-        gap = rows_plot(
-            f"Difference from {digest.baseline}, on the same rows", self.axis(digest.metric, True), digest.models, 26
-        )
-        differences = {row["model"]: row for row in digest.overall("comparisons") if row["metric"] == digest.metric}
-        for position, model in enumerate(digest.models):
-            self.add_intervals(own, model, [(digest.scores[model, digest.metric], row(position))], "value")
-            if model in differences:
-                self.add_intervals(gap, model, [(differences[model], row(position))], "difference")
-        return [own, gap]
+    def charts(self) -> Iterator[Chart]:
+        digest, metric = self.digest, self.digest.metric
+        if len(digest.models) == 1:
+            return
+        at_level = f" at {digest.decided_at}" if digest.decided_at else ""
+        caption = f"{metric_heading(metric)}{at_level}" + f", with its {digest.level} interval" * digest.has_intervals
+        yield self._by_model(caption, digest.deciding_scores, "value")
+        if not digest.decided_at:  # differences are stored for the rows alone
+            differences = {row["model"]: row for row in digest.overall("comparisons") if row["metric"] == metric}
+            yield self._by_model(f"Difference from {digest.baseline}, on the same rows", differences, "difference")
 
-    def trend(self) -> Trend | None:
-        digest = self.digest
-        if not digest.changes:
-            return None
-        rows, (last, before) = digest.rows("trend", metric=digest.metric), digest.changes
-        runs = {row["past_run_id"]: row["created_at"][5:16].replace("T", " ") for row in rows}
-        plot = Plot(
-            "The last comparable runs", Axis("Run (UTC)", few_labels(list(runs.values()))), self.axis(digest.metric)
-        )
-        for model in self.plotted:
-            points = [(list(runs).index(r["past_run_id"]) + 1, r["value"]) for r in rows if r["model"] == model]
-            plot.line(points, self.colours[model])
-            plot.dots(points, self.colours[model], 3)
-        lines = []
-        for model in digest.models:
-            now, then = digest.scores[model, digest.metric]["value"], before.get(model, {}).get("value")
-            change = (
-                "new"
-                if model not in before
-                else digest.shown(digest.metric, None if None in (now, then) else now - then, True)
-            )
-            lines.append(
-                [
-                    Cell(model, model=model),
-                    *heads(digest.shown(digest.metric, then), digest.shown(digest.metric, now), change),
-                ]
-            )
-        gone = f" Not in this run: {listing(gone)}." if (gone := [m for m in before if m not in digest.models]) else ""
-        note = f"{digest.title(digest.metric)}, against run {last['past_run_id']}.{gone}"
-        return Trend(plot, Grid(heads("Model", "Before", "Now", "Change"), lines, note, range(1, 4)))
+    def _by_model(self, caption: str, rows: dict[str, Row], column: str) -> Chart:
+        digest, metric, signed = self.digest, self.digest.metric, column == "difference"
+        models = [model for model in digest.models if model in rows][:MOST_ROWS]
+        caption += f" (the best {MOST_ROWS} models)" * (len(rows) > MOST_ROWS)
+        chart = Chart(caption, self.axis(metric, zero=signed), Axis(rows=models))
+        if signed:
+            chart.add("", GREY, [Point(0, 0.4), Point(0, 0.6 - len(models))], Style.DASHED)
+        for position, model in enumerate(models):
+            row, colour = rows[model], self.colours[model]
+            text = digest.shown(metric, row[column], signed)
+            text += f" ({interval})" if (interval := digest.interval(metric, row, signed)) else ""
+            chart.add("", colour, [Point(row[end], -position) for end in ("ci_low", "ci_high")], Style.STROKE)
+            chart.add("", colour, [Point(row[column], -position, model, text)], Style.DOTS)
+        return chart
+
+    def all_metrics(self, level: str | None = None) -> list[Grid]:
+        return [self.digest.all_metrics(models, True, level) for models in side_by_side(self.digest.models)]
+
+    def by_level(self) -> list[Grid]:
+        return list(filter(None, map(self.digest.by_level, side_by_side(self.digest.models))))
+
+    def levels(self) -> Iterator[LevelView]:
+        for name, cuts in self.digest.config.get("levels", {}).items():
+            keys = listing(f"{cut['by']} of {cut['column']}" if cut["by"] else cut["column"] for cut in cuts)
+            yield LevelView(name, f"one sum for each {keys}" if keys else "one sum of all rows", self.all_metrics(name))

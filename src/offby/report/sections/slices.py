@@ -1,21 +1,23 @@
-"""Where the models fail: the findings, and each slicing."""
+"""Every slicing: as data for the page's explorer, and as tables for paper and for a page without scripts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
-from offby.report.charts import Plot, row, rows_plot
-from offby.report.digest import Cell, Grid, Row, capital, heads
-from offby.report.sections.base import MOST_LISTED_MODELS, Section
+from offby.metrics.expression import Floats, Ints
+from offby.report.grids import Cell, Grid, heads, model_heads
+from offby.report.sections.base import Section
+from offby.report.slice_order import Flag, SliceOrder, Slicing
 from offby.stats.bias import BY_THE_ACTUAL
-from offby.words import metric_title, number, percent
+from offby.words import number, percent, printable
 
-MOST_SLICINGS, MOST_PLOTTED_SLICES, MOST_CELLS = 12, 16, 6000
-_MOST_LOSSES, _LEAST_SURPLUS = 6, 0.01
-_STATUSES = {"failing": "Fails", "no_failure": "No failure", "untested": "Untested"}
+_MOST_NUMBERS = 45_000  # in the explorer, at about 9 bytes each
+_FEWEST_EXPLORED, _MOST_PRINTED = 10, 24  # slices of a slicing
+_PRINTED_CELLS = 900
+_LONGEST_LABEL = 300
 _BY_THE_ACTUAL = (
     "Even a perfect model predicts too much where the actual came out low, and too little where it came out high. "
     "That is regression to the mean, so no bias is claimed here. Slice by the prediction to judge that."
@@ -23,121 +25,117 @@ _BY_THE_ACTUAL = (
 
 
 @dataclass(frozen=True)
-class SlicingView:
+class PrintedSlicing:
     title: str
-    count: int
-    plots: list[Plot]
-    note: str
     caution: str
     grid: Grid
 
 
 class Slices(Section):
-    def findings(self) -> Grid | None:
-        found, total = self.digest.findings(12), len(self.digest.table("findings"))
-        rows = [
-            [Cell(r["model"], model=r["model"]), Cell(r["message"]), *heads(f"{r['n']:,}", number(r["excess_loss"], 3))]
-            for r in found
-        ]
-        loss = metric_title(self.digest.rows("tails")[0]["loss"])
-        cut = f" {len(rows)} of {total} are shown; findings.parquet has all." if total > len(rows) else ""
-        note = f"Excess loss is the {loss} that the slice adds, summed over its rows.{cut}"
-        return Grid(heads("Model", "Finding", "Rows", "Excess loss"), rows, note, [2, 3]) if rows else None
-
-    @property
-    def any_tested(self) -> bool:
-        """True also for a run that was stored without `slice_losses`."""
-        return self.digest.slice_losses["status"].unique().to_pylist() != ["untested"]
-
-    def losses(self) -> Grid | None:
-        """The slices with the most loss beyond their share of the rows, whether or not they fail."""
-        table = self.digest.slice_losses
-        surplus = pc.subtract(table["share_of_loss"], table["share_of_rows"])
-        table = table.append_column("surplus", surplus).filter(pc.greater(surplus, _LEAST_SURPLUS))
-        rows = [
-            heads(f"{r['slice_by']} = {r['slice_value']}", percent(r["share_of_rows"]), percent(r["share_of_loss"]))
-            + heads(number(r["mean_loss"], 3), number(r["expected_loss"], 3))
-            + [Cell(_STATUSES[r["status"]], tone="bad" * (r["status"] == "failing"))]
-            for r in table.take(pc.array_sort_indices(table["surplus"], order="descending")[:_MOST_LOSSES]).to_pylist()
-        ]
-        loss = capital(metric_title(self.digest.rows("tails")[0]["loss"]))
-        header = heads("Slice", "Share of rows", "Share of loss", loss, "Expected", "Tests")
-        note = "Large values have large errors, which is no failure. Expected is the loss of predictions of that size."
-        return Grid(header, rows, note, range(1, 5)) if rows else None
+    @cached_property
+    def order(self) -> SliceOrder:
+        return SliceOrder(self.digest)
 
     @cached_property
-    def slicing_titles(self) -> list[str]:
-        return self.digest.run.tables["bias"]["slice_by"].unique().to_pylist()[1:]
+    def _with_intervals(self) -> list[str]:
+        """All metrics if there is room. Else more slices are worth more than the intervals of any but the first."""
+        order = self.order
+        numbers = 3 * len(order.metrics) * len(self.digest.models) * len(order.names)
+        return order.metrics if numbers <= _MOST_NUMBERS else order.metrics[:1]
 
-    def slicings(self) -> Iterator[SlicingView]:
-        digest, titles = self.digest, self.slicing_titles[:MOST_SLICINGS]
-        scores, models = digest.table("metrics", metric=digest.metric), digest.models[:MOST_LISTED_MODELS]
-        most = min(100, max(MOST_PLOTTED_SLICES, MOST_CELLS // (2 * len(models) * len(titles) or 1)))
-        for title in titles:
-            own, biases = scores.filter(pc.equal(scores["slice_by"], title)), digest.table("bias", slice_by=title)
-            sizes = own["n"][: len(own) // len(digest.models)]
-            largest = pc.array_sort_indices(sizes, order="descending").to_pylist()[:most]
-            listed, plotted = sorted(largest), sorted(largest[:MOST_PLOTTED_SLICES])
+    @cached_property
+    def _most_explored(self) -> int:
+        numbers = (len(self.order.metrics) + 2 * len(self._with_intervals)) * len(self.digest.models) + 6
+        return self.order.room(_MOST_NUMBERS // numbers, _FEWEST_EXPLORED)
 
-            def rows(table: pa.Table, model: str, places: list[int], total: int = len(sizes)) -> list[Row]:
-                return table.slice(digest.record["models"].index(model) * total, total).take(places).to_pylist()
+    @property
+    def left_out(self) -> list[str]:
+        return list(filter(None, (slicing.left_out(self._most_explored) for slicing in self.order.slicings)))
 
-            labels = [row["slice_value"] for row in rows(own, models[0], plotted)]
-            plots = [
-                self._by_slice(
-                    f"{capital(metric_title(metric))} by {title}",
-                    metric,
-                    labels,
-                    {model: rows(table, model, plotted) for model in self.plotted},
-                )
-                for metric, table in {digest.metric: own, "bias": biases}.items()
-            ]
-            note = (
-                f"The {len(plotted)} largest of {len(sizes):,} slices are drawn." if len(sizes) > len(plotted) else ""
-            )
-            grid = self._slice_grid(
-                title, {m: (rows(own, m, listed), rows(biases, m, listed)) for m in models}, len(sizes)
-            )
-            caution = _BY_THE_ACTUAL if biases["note"][0].as_py() == BY_THE_ACTUAL else ""
-            yield SlicingView(title, len(sizes), plots, note, caution, grid)
+    def explorer(self) -> dict[str, Any]:
+        """Every number is already text, so that the script formats none."""
+        digest = self.digest
+        return {
+            "metrics": [
+                {"title": printable(digest.title(name)), "meaning": printable(digest.meaning(name))}
+                for name in self.order.metrics
+            ],
+            "slicings": [self._explored(slicing) for slicing in self.order.slicings],
+        }
 
-    def _by_slice(self, caption: str, metric: str, labels: list[str], rows: dict[str, list[Row]]) -> Plot:
-        models = len(self.plotted)
-        plot = rows_plot(caption, self.axis(metric, zero=metric == "bias"), labels, 14 + 7 * models)
-        for position, model in enumerate(self.plotted):
-            placed = [
-                (slice_row, row(k + 0.66 * ((position + 0.5) / models - 0.5)))
-                for k, slice_row in enumerate(rows[model])
-            ]
-            self.add_intervals(plot, model, placed, "bias" if metric == "bias" else "value")
-        return plot
+    def _explored(self, slicing: Slicing) -> dict[str, Any]:
+        """All rows come first."""
+        order, positions = self.order, np.insert(slicing.shown(self._most_explored), 0, 0)
+        volumes = order.volumes(positions)
+        return {
+            "title": printable(slicing.title),
+            "leftOut": printable(slicing.left_out(self._most_explored)),
+            "caution": self._caution(slicing),
+            "labels": ["All rows", *(printable(label, _LONGEST_LABEL) for label in order.labels(positions[1:]))],
+            "positions": positions.tolist(),
+            "volumes": [{"title": title, "texts": _totals(values)} for title, values in volumes.items()],
+            "shares": list(map(percent, volumes["Rows"] / volumes["Rows"][0])),
+            "flags": [
+                [Flag(flag).in_words() if flag else "" for flag in own] for own in order.flags[:, positions].tolist()
+            ],
+            "metrics": [
+                {"texts": self._texts(name, positions), "details": self._details(name, positions)}
+                | {"best": self._best(name, positions)}
+                for name in order.metrics
+            ],
+        }
 
-    def _slice_grid(self, title: str, by_model: dict[str, tuple[list[Row], list[Row]]], total: int) -> Grid:
-        digest, first = self.digest, next(iter(by_model.values()))[0]
-        header = [Cell(title), Cell("Rows")]
-        header += [
-            Cell(model, metric_title(metric), model=model) for metric in (digest.metric, "bias") for model in by_model
-        ]
-        rows = [
-            [Cell(row["slice_value"], sort=position), Cell(f"{row['n']:,}", sort=row["n"])]
-            + [
-                Cell(digest.shown(digest.metric, own[position]["value"]), sort=own[position]["value"])
-                for own, _ in by_model.values()
-            ]
-            + [
-                Cell(
-                    number(bias[position]["bias"], 3, trim=False),
-                    sort=bias[position]["bias"],
-                    tone="bad" * (bias[position]["direction"] != "unclear"),
-                )
-                for _, bias in by_model.values()
-            ]
-            for position, row in enumerate(first)
-        ]
-        cut = f"The {len(rows)} largest of {total:,} slices; metrics.parquet has all. " if total > len(rows) else ""
-        cut += (
-            f"The best {len(by_model)} of {len(digest.models)} models. " if len(by_model) < len(digest.models) else ""
+    def _texts(self, metric: str, positions: Ints, column: str = "value") -> list[list[str]]:
+        by_model = self.order.values(metric, positions, column).tolist()
+        return [[self.digest.shown(metric, value) for value in own] for own in by_model]
+
+    def _details(self, metric: str, positions: Ints) -> list[list[str]] | None:
+        digest, has_intervals = self.digest, metric in self._with_intervals
+        if not (has_intervals or digest.has_lean(metric)):
+            return None
+        columns = ("value", "ci_low", "ci_high")
+        values = np.stack([self.order.values(metric, positions, column) for column in columns], axis=-1)
+        is_unshown = np.isnan(values) | ~np.array([True, has_intervals, has_intervals])
+        cells = np.ma.masked_array(values, is_unshown).tolist()
+        return [[digest.small_print(metric, dict(zip(columns, cell, strict=True))) for cell in own] for own in cells]
+
+    def _best(self, metric: str, positions: Ints) -> list[int]:
+        """The model that alone has the best value in each slice, or −1."""
+        badness = np.nan_to_num(self.order.badness(metric, positions), nan=np.inf)
+        is_alone = (badness == badness.min(axis=0)).sum(axis=0) == 1
+        return np.where(is_alone & (len(badness) > 1), badness.argmin(axis=0), -1).tolist()
+
+    def printed(self) -> Iterator[PrintedSlicing]:
+        most = min(self.order.room(_PRINTED_CELLS // len(self.plotted), _FEWEST_EXPLORED), _MOST_PRINTED)
+        for slicing in self.order.slicings:
+            yield PrintedSlicing(slicing.title, self._caution(slicing), self._grid(slicing, most))
+
+    def _grid(self, slicing: Slicing, most: int) -> Grid:
+        """The first metric, with the bias in small print."""
+        digest, order, positions = self.digest, self.order, slicing.shown(most)
+        metric, sizes = order.metrics[0], order.volumes(np.insert(positions, 0, 0))["Rows"]
+        texts, best, biases = (
+            self._texts(metric, positions),
+            self._best(metric, positions),
+            order.values("bias", positions),
         )
-        return Grid(
-            header, rows, f"{cut}A marked bias is beyond noise. Click a heading to sort.", range(1, len(header))
-        )
+
+        def line(place: int, label: str) -> Iterator[Cell]:
+            yield Cell(label)
+            yield Cell(f"{sizes[place + 1]:,}", percent(sizes[place + 1] / sizes[0]))
+            for model in map(digest.chosen_first.index, self.plotted):
+                bias = biases[model, place]
+                lean = f"{number(abs(bias), 3)} {digest.lean('bias', bias)}" if abs(bias) > 0 else ""
+                flag = Flag(int(order.flags[model, positions[place]])).in_words()
+                yield Cell(texts[model][place], lean, tone="strong" * (best[place] == model), flag=flag)
+
+        header = [*heads(slicing.title, "Rows"), *model_heads(self.plotted)]
+        rows = [list(line(place, label)) for place, label in enumerate(order.labels(positions))]
+        return Grid(header, rows, numeric=range(1, len(header)), left_out=slicing.left_out(most))
+
+    def _caution(self, slicing: Slicing) -> str:
+        return _BY_THE_ACTUAL if self.order.names["note"][slicing.ranked[0]].as_py() == BY_THE_ACTUAL else ""
+
+
+def _totals(values: Floats) -> list[str]:
+    return list(map(number, values.tolist()))

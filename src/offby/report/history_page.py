@@ -1,0 +1,78 @@
+"""OUTPUT/NAME/index.html: the one address that always shows the present state."""
+
+import logging
+from functools import partial
+
+import numpy as np
+from pyarrow.fs import FileType
+
+from offby.errors import OffbyError
+from offby.monitoring.panel import DataHistory
+from offby.monitoring.stored import RunSums
+from offby.report.digest import Digest
+from offby.report.rendering import render
+from offby.report.sections.changes import Changes
+from offby.report.sections.periods import Periods
+from offby.report.sections.recommendation import Recommendation
+from offby.report.sections.runs import Runs
+from offby.results.history import History
+from offby.results.recency import Record, has_later_data
+from offby.results.run import run_of
+from offby.storage import Location, reading, replace_file
+
+INDEX = "index.html"
+
+
+def keep_current(folder: Location, with_report: bool) -> None:
+    """After a run is stored, which this must not fail. A run without a report only renews a page that is there."""
+    try:
+        with reading(folder):
+            is_wanted = with_report or folder.fs.get_file_info((folder / INDEX).path).type == FileType.File
+        if is_wanted:
+            publish(folder)
+    except OffbyError as error:
+        logging.getLogger("offby").warning("The run is stored, but the history page is not renewed. %s", error)
+
+
+@np.errstate(all="ignore")  # an undefined value is NaN here, and is shown as a dash
+def publish(folder: Location) -> None:
+    """Whoever writes the page looks again afterwards, so the last to write has seen every run. That needs no lock."""
+    history, shown = History(folder), None
+    while (stored := [record["run_id"] for record in history.records()]) != shown and stored:
+        replace_file(folder / INDEX, _page(history).encode())
+        history, shown = history.anew(), [run_id for run_id in stored if run_id not in history.skipped]
+
+
+def _page(history: History) -> str:
+    """A run that turns out to be damaged is left out."""
+    while records := list(history.records()):
+        present = _present(records)
+        with history.skipping(present["run_id"]):
+            return history.with_sums(partial(_rendered, history))
+    raise OffbyError(f"No run in {history.folder} can be read.")
+
+
+def _present(records: list[Record]) -> Record:
+    """The newest run, unless it is a backfill: then the newest of those with the latest data."""
+    present, *earlier = records
+    for record in earlier:
+        present = record if has_later_data(record, present) else present
+    return present
+
+
+def _rendered(history: History, sums: list[RunSums]) -> str:
+    if not (records := list(history.records())):
+        raise OffbyError(f"No run in {history.folder} can be read.")
+    digest = Digest(run_of(_present(records)))
+    own = next((run for run in sums if run.run_id == digest.record["run_id"]), None)
+    periods = Periods(digest, DataHistory(sums, own)) if own else None
+    recommendation = Recommendation(digest)
+    return render(
+        "history.html.j2",
+        d=digest,
+        colours=recommendation.colours,
+        recommendation=recommendation,
+        changes=Changes(digest),
+        periods=periods,
+        runs=Runs(digest, history),
+    )

@@ -1,0 +1,67 @@
+"""The stored runs of one name."""
+
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from offby.report.charts import Chart
+from offby.report.digest import Digest
+from offby.report.grids import Cell, Grid, heads
+from offby.report.sections.base import Section
+from offby.report.sections.changes import by_run
+from offby.results.history import History
+from offby.results.recency import Record
+from offby.words import count, metric_heading, metric_title, metric_value
+
+_MOST_LISTED, _MOST_DRAWN = 500, 120
+
+
+class Runs(Section):
+    def __init__(self, digest: Digest, history: History) -> None:
+        super().__init__(digest)
+        self._history = history
+
+    @property
+    def skipped(self) -> list[str]:
+        return list(self._history.skipped.values())
+
+    @staticmethod
+    def link(record: Record) -> str:
+        return f"{record['run_id']}/{'report.html' if record['config'].get('report', True) else 'summary.md'}"
+
+    def grid(self) -> Grid:
+        records = list(self._history.records())
+        rows = [list(self._line(record)) for record in records[:_MOST_LISTED]]
+        left_out = f"the {count(len(records) - len(rows), 'oldest run')}" if len(records) > len(rows) else ""
+        header = heads("Run (UTC)", "Data", "Rows", "To ship", "Gates", "Labels")
+        return Grid(header, rows, numeric=[2], left_out=left_out)
+
+    def _line(self, record: Record) -> Iterator[Cell]:
+        verdict, window = record["verdict"], record["intervals"]["window"]
+        is_present = record["run_id"] == self.digest.record["run_id"]
+        yield Cell(
+            record["created_at"][:19].replace("T", " "), "the present state" * is_present, link=self.link(record)
+        )
+        yield Cell(" to ".join(dict.fromkeys([window["from"], window["to"]])) if window else "")
+        yield Cell(f"{record['rows']['scored']:,}")
+        model, metric = verdict.get("ship", verdict["best"]), verdict["metric"]
+        values = [score["value"] for score in record["scores"] if (score["model"], score["metric"]) == (model, metric)]
+        shown = [f"{metric_title(metric)} {metric_value(value, record['metrics'][metric]['unit'])}" for value in values]
+        yield Cell(model or "nothing", " ".join(shown + ["(it led)"] * ("ship" not in verdict)))
+        yield (
+            Cell("passed" * bool(record["config"]["gates"]), tone="good")
+            if record["passed"]
+            else Cell("failed", tone="bad")
+        )
+        yield Cell(", ".join(f"{key}: {value}" for key, value in record["config"]["labels"].items()))
+
+    def charts(self, without: Collection[str]) -> Iterator[Chart]:
+        """Each metric but those, in the runs in which it means the same."""
+        for metric in sorted(self.digest.record["metrics"], key=lambda name: name != self.digest.metric):
+            runs = (
+                []
+                if metric in without
+                else list(islice(self._history.comparable(self.digest.record, metric), _MOST_DRAWN))
+            )
+            if len(runs) > 1:
+                scores = [run | score for run in reversed(runs) for score in run["scores"] if score["metric"] == metric]
+                yield by_run(self, metric_heading(metric), metric, scores)
