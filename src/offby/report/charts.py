@@ -143,7 +143,8 @@ class Chart:
             plot += layer
         corners = self._columns([(_CORNER, [*self._corners()])])
         plot += lp.geom_point(lp.aes("x", "y"), data=corners, color=_CORNER, alpha=0, show_legend=False)
-        return (plot + self._scales(lp) + _theme(lp, bool(self._legend))).to_svg()
+        drawn = (plot + self._scales(lp) + _theme(lp, bool(self._legend))).to_svg()
+        return re.sub(r"<path [^>]*", _to_hundredths, drawn)
 
     @property
     def _points(self) -> list[Point]:
@@ -180,7 +181,9 @@ class Chart:
         """One for each style, since layers take the time. The first series lies on top."""
         by_style: dict[Style, list[tuple[str, list[Point]]]] = {style: [] for style in Style}
         for one in reversed(self._series):
-            by_style[one.style] += [(one.colour, stretch) for stretch in one.stretches]
+            # Of a line without length, Lets-Plot would complain on standard output.
+            seen = (some for some in one.stretches if one.style is Style.DOTS or len({point[:2] for point in some}) > 1)
+            by_style[one.style] += [(one.colour, stretch) for stretch in seen]
             if one.style is Style.LINE:
                 is_short = sum(map(len, one.stretches)) <= _MOST_DOTS
                 by_style[Style.DOTS] += [(one.colour, some) for some in one.stretches if is_short or len(some) == 1]
@@ -233,6 +236,11 @@ def _theme(lp: Any, has_legend: bool) -> Any:
         legend_box_spacing=0,
         plot_background="blank",
     )
+
+
+def _to_hundredths(path: re.Match[str]) -> str:
+    """Of a pixel. The other digits would be a third of a long chart's size."""
+    return re.sub(r"(?<=\.[0-9]{2})[0-9]{6,}", "", path[0])
 
 
 def _is_drawable(point: Point) -> bool:

@@ -26,7 +26,7 @@ from offby.report.slice_order import labels_in_words, slice_keys
 from offby.words import count, metric_heading, metric_value
 
 _FEWEST_PERIODS, _MOST_PERIODS = 28, 180
-_MOST_SUMS = 2_000_000  # slices × periods that are read
+_MOST_SUMS = 1_000_000  # models × slices × periods that are read
 _SINGLE, _POOLED = 7, 5  # columns: of the last periods, and of longer spans before them
 _MOST_CELLS, _FEWEST_SLICES, _MOST_SLICES = 4000, 5, 30
 _WORSE_BY, _BETTER_BY = (0.1, 0.25, 0.5), (0.1, 0.25)  # for each darker shade, as a share of the reference
@@ -73,8 +73,7 @@ class Periods(Section):
         return [Series(model, metric, slicing) for model in models if metric in self._outline["models"][model]]
 
     def _choose(self, ledger: Ledger) -> _Shown:
-        slices = len(self.digest.run.tables["bias"]) // len(self.digest.models)
-        most = min(max(_MOST_SUMS // slices, _FEWEST_PERIODS), _MOST_PERIODS)
+        most = min(max(_MOST_SUMS // len(self.digest.run.tables["bias"]), _FEWEST_PERIODS), _MOST_PERIODS)
         chosen = self.digest.config.get("reference")
         windows = windows_of(ledger, chosen and Reference(**chosen), ledger.stop, 1, with_empty=True)
         last = ledger.last(most, -np.inf, ledger.stop)[-2 * most :]

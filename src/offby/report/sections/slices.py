@@ -14,7 +14,7 @@ from offby.report.slice_order import Flag, SliceOrder, Slicing
 from offby.stats.bias import BY_THE_ACTUAL
 from offby.words import number, percent, printable
 
-_MOST_NUMBERS = 45_000  # in the explorer, at about 9 bytes each
+_MOST_NUMBERS = 36_000  # in the explorer, at about 9 bytes each
 _FEWEST_EXPLORED, _MOST_PRINTED = 10, 24  # slices of a slicing
 _PRINTED_CELLS = 900
 _LONGEST_LABEL = 300

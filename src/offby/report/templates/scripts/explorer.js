@@ -62,6 +62,9 @@ function explore(panel) {
       rows.sort((a, b) => isNaN(keys[a]) - isNaN(keys[b]) || sorted.sign * (keys[a] - keys[b]) || 0);
     }
     const line = (row) => element("tr", "", element("th", "", slicing.labels[row]), ...columns.slice(1).map((column) => cell(column, row)));
+    // On paper, even a number wraps rather than be cut.
+    const letters = columns.slice(1).reduce((sum, { texts }) => sum + Math.max(6, ...texts.map((text) => text.length)), 0);
+    table.classList.toggle("crowded", letters > 80);
     table.tHead.replaceChildren(element("tr", "", ...columns.map(heading)));
     table.tBodies[0].replaceChildren(line(0));
     table.tBodies[1].replaceChildren(...rows.map(line));
