@@ -216,3 +216,13 @@ def test_fitted_bins_outlast_a_run_without_them():
 def test_a_stored_run_that_is_saved_elsewhere_takes_its_sums_along():
     offby.load(store(FRAME).record["path"]).save("elsewhere")
     assert_history_is_that_of(FRAME, "elsewhere")
+
+
+def test_a_model_without_rows_in_a_dated_reference_waits():
+    frame = sample(2000)
+    settings = {"name": "m", "time": "when", "reference": {"from": "2024-01-01", "to": "2024-01-20"}}
+    offby.evaluate(frame[frame.when < "2024-02-01"], prediction="a", **settings).save()
+    later = offby.evaluate(frame[frame.when >= "2024-02-01"], prediction=["a", "b"], slices=["region"], **settings)
+    later.save()
+    notes = later.changes.query("slice_by == '(all)' and metric == 'mae'").set_index("model").note
+    assert pd.isna(notes["a"]) and "reference is not long enough" in notes["b"]

@@ -154,6 +154,7 @@ class DataHistory:
         tables = [(run, table.filter(pc.equal(table["slicing"], slicing))) for run, table in self._tables(periods)]
         named = [table["labels"].combine_chunks() for _, table in tables]
         distinct = {label for part in named for label in part.unique().to_pylist()}
+        distinct |= {""} if slicing == OVERALL else set()  # also where no period has rows
         labels = pa.array(sorted(distinct, key=natural_key), pa.string())
         parts = []
         for (run, table), part in zip(tables, named, strict=True):
