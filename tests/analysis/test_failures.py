@@ -176,7 +176,7 @@ def test_bins_and_periods_have_neighbours(slicing, where):
     inside = {
         "size": frame["size"] >= 60,
         "region": (frame["size"] >= 60) & (frame.region == "east"),
-        "weekday": frame.when.dt.weekday.between(3, 5),
+        "weekday": frame.when.dt.day_of_week.between(3, 5),
         "week": frame.when.dt.isocalendar().week.between(3, 4).astype(bool),
         "hour_of_day": frame.when.dt.hour.between(7, 9),
     }["region" if isinstance(slicing, list) else slicing.get("by", "size")]

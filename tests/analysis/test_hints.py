@@ -74,7 +74,7 @@ def test_with_weights_it_lists_the_rows_that_cost_the_most(small_batches):
     cost = frame.weight * np.maximum(frame.a - frame.actual, 3 * (frame.actual - frame.a))
     assert list(result.costliest_rows.id.astype(int)) == list(cost.nlargest(5).index)
     assert list(result.costliest_rows.share_of_loss) == approx(list(cost.nlargest(5) / cost.sum()))
-    assert "The rows that cost a the most" in Path(result.save(), "report.html").read_text()
+    assert "Costliest, with their weights" in Path(result.save(), "report.html").read_text()
     assert not len(offby.evaluate(frame, prediction="a").costliest_rows)
 
 

@@ -117,7 +117,7 @@ def test_a_gap_in_time_is_as_wide_as_it_is_long(chromium):
     frame["when"] += pd.to_timedelta(180 * (frame.when >= "2024-01-31"), unit="D")
     chromium.open(Path(offby.evaluate(frame, prediction="a", time="when").save(), "report.html"))
     before, after = sorted(chromium.js(DRAWN, "#time figure", 1, "a"))
-    assert (after[0][0] - before[-1][0]) / (before[1][0] - before[0][0]) == approx(181, rel=1e-3)
+    assert (after[0][0] - before[-1][0]) / (before[-1][0] - before[0][0]) == approx(181 / 29, rel=1e-3)
 
 
 def test_names_and_headings_stay_in_view_while_a_table_scrolls(browser, flights):

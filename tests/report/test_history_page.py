@@ -69,6 +69,13 @@ def test_a_backfill_fills_the_history_and_leaves_the_present_state(chromium):
     chromium.open(INDEX)
     assert chromium.page.get_attribute("header a", "href") == f"{Path(latest).name}/report.html"
     assert "2025-01-01 to 2025-03-01" in chromium.page.text_content("#periods figure")
+    assert "1 run scored earlier data" in chromium.text("#backfills")
+
+
+def test_a_mistyped_year_does_not_freeze_the_present_state():
+    evaluated(days(0, 10).assign(when=lambda f: f.when.mask(f.index == 0, pd.Timestamp("2252-01-01")))).save()
+    latest = Path(evaluated(days(10, 20)).save())
+    assert f'<a href="{latest.name}/report.html">run of' in INDEX.read_text()
 
 
 def test_it_stays_right_when_two_runs_end_at_once(monkeypatch):

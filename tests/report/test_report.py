@@ -74,6 +74,12 @@ def test_the_first_screen_follows_the_gates(chromium, settings, lead, sure, outc
     assert [text.startswith(sure) for text in chromium.texts("#certainty")] == [True] * bool(sure)
 
 
+def test_the_slider_starts_at_the_cost_that_was_set_also_from_a_column(chromium):
+    result = offby.evaluate(sample(), prediction=["a", "b"], cost={"under": "size", "over": 2})
+    chromium.open(Path(result.save(), "report.html"))
+    assert sorted(map(number, chromium.texts("#ratio td"))) == approx(sorted(result.costs["mean"]), rel=1e-3)
+
+
 def test_bands_levels_and_the_decomposition_have_their_sections(chromium):
     result = offby.evaluate(config=CONFIGS / "bikes_quantiles.yaml", output=".", columns={"time": None})
     chromium.open(Path(result.save(), "report.html"))
@@ -167,16 +173,11 @@ def test_the_report_is_rebuilt_from_the_stored_results_alone():
         offby.evaluate(source, prediction=["a", "b"], time="when", slices=["region"], cost={"under": 2}).save()
     )
     files = [folder / "report.html", folder / "summary.md", folder.parent / "index.html"]
-
-    def read():
-        """Without the ids that each chart draws at random."""
-        return [re.sub(r'(#|id=")[cdp][A-Za-z0-9]{6}\b', "", file.read_text()) for file in files]
-
-    pages = read()
+    pages = [file.read_text() for file in files]
     for file in (source, *files):
         file.unlink()
     assert cli("report", folder).code == 0
-    assert read() == pages
+    assert [file.read_text() for file in files] == pages
 
 
 @pytest.fixture(scope="module")

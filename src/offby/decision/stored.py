@@ -76,6 +76,7 @@ def decide(
         "tied_with": found.tied_with,
         "standings": {rival.model.name: rival.standing.value for rival in found.rivals},
         "rivals": {rival.model.name: rival.standing.value for rival in found.shipping.rivals},
+        "tested_by": evidence.settings.loss.name if any(rival.by_loss for rival in found.shipping.rivals) else None,
         "message": " ".join(sentences),
         "sentences": sentences,
         "constant": found.constant and {"prediction": found.constant.prediction, "value": found.constant.value},

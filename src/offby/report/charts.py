@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 import textwrap
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -144,7 +145,7 @@ class Chart:
         corners = self._columns([(_CORNER, [*self._corners()])])
         plot += lp.geom_point(lp.aes("x", "y"), data=corners, color=_CORNER, alpha=0, show_legend=False)
         drawn = (plot + self._scales(lp) + _theme(lp, bool(self._legend))).to_svg()
-        return re.sub(r"<path [^>]*", _to_hundredths, drawn)
+        return _with_steady_ids(re.sub(r"<path [^>]*", _to_hundredths, drawn))
 
     @property
     def _points(self) -> list[Point]:
@@ -225,7 +226,7 @@ class Chart:
             )
         if self.x.scale in (Scale.TIME, Scale.RUN):
             return lp.scale_x_datetime(title, format="%b %Y" if max(times) - min(times) > _YEAR_SECONDS / 2 else None)
-        return lp.scale_x_continuous(title)
+        return lp.scale_x_continuous(title, format=".12~g" if self.x.scale is Scale.STEP else None)
 
 
 def _theme(lp: Any, has_legend: bool) -> Any:
@@ -241,6 +242,14 @@ def _theme(lp: Any, has_legend: bool) -> Any:
 def _to_hundredths(path: re.Match[str]) -> str:
     """Of a pixel. The other digits would be a third of a long chart's size."""
     return re.sub(r"(?<=\.[0-9]{2})[0-9]{6,}", "", path[0])
+
+
+def _with_steady_ids(svg: str) -> str:
+    """Lets-Plot draws its ids at random, but the same tables should give the same page."""
+    found = re.findall(r'<(?:g|clipPath) id="(\w+)"|^#(\w+) \.', svg, re.MULTILINE)
+    for number, name in enumerate(dict.fromkeys(element or rule for element, rule in found)):
+        svg = svg.replace(name, f"\0{number}")
+    return svg.replace("\0", f"chart-{zlib.crc32(svg.encode()):x}-")
 
 
 def _is_drawable(point: Point) -> bool:

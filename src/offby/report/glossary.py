@@ -60,4 +60,5 @@ def meaning(metric: str, about: Mapping[str, Any]) -> str:
     name, inner = re.fullmatch(r"(?s)([^(]*)\(?(.*?)\)?", metric).groups()  # type: ignore[union-attr]
     better = {"lowest": "Lower is better.", "highest": "Higher is better."}.get(about["best"])
     better = better or f"The closer to {metric_value(about['nominal'], about['unit']).replace('.0%', '%')}, the better."
+    better = "A low share is bought with misses on the other side." if name in ("under_rate", "over_rate") else better
     return f"{_MEANINGS[name].format(metric_title(inner))}. {better}" if name in _MEANINGS else better

@@ -1,11 +1,13 @@
 """OUTPUT/NAME/index.html: the one address that always shows the present state."""
 
 import logging
+from datetime import datetime, timedelta
 from functools import partial
 
 import numpy as np
 from pyarrow.fs import FileType
 
+from offby import periods
 from offby.errors import OffbyError
 from offby.monitoring.panel import DataHistory
 from offby.monitoring.stored import RunSums
@@ -21,6 +23,8 @@ from offby.results.run import run_of
 from offby.storage import Location, reading, replace_file
 
 INDEX = "index.html"
+
+_ANY_ZONE = timedelta(days=1)
 
 
 def keep_current(folder: Location, with_report: bool) -> None:
@@ -56,8 +60,17 @@ def _present(records: list[Record]) -> Record:
     """The newest run, unless it is a backfill: then the newest of those with the latest data."""
     present, *earlier = records
     for record in earlier:
-        present = record if has_later_data(record, present) else present
+        present = record if has_later_data(record, present) and not _is_misdated(record) else present
     return present
+
+
+def _is_misdated(record: Record) -> bool:
+    """Whether it has outcomes from long after it ran, as one mistyped year gives."""
+    window = record["intervals"]["window"]
+    if not window or window["by"] == periods.STEP:
+        return False
+    ran = datetime.fromisoformat(record["created_at"])
+    return periods.bounds(window["by"], window["to"]).start > (ran + _ANY_ZONE).timestamp()
 
 
 def _rendered(history: History, sums: list[RunSums]) -> str:

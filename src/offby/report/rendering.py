@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from offby.report.charts import WIDTH
 from offby.report.digest import rows_sentence
-from offby.words import listing, metric_title, printable
+from offby.words import count, listing, metric_title, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 2000
@@ -57,6 +57,7 @@ def _environment(is_html: bool) -> jinja2.Environment:
         "rows_sentence": rows_sentence,
         "metric_title": metric_title,
         "listing": listing,
+        "counted": count,
         "printable": printable,
         "breakable": _breakable,
     }

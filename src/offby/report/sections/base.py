@@ -6,6 +6,8 @@ from offby.report.digest import Digest
 from offby.report.grids import MODELS_ACROSS
 from offby.words import BIN
 
+_NO_ZONE = len("2000-01-01 00:00")
+
 
 class Section:
     def __init__(self, digest: Digest) -> None:
@@ -33,7 +35,7 @@ def time_axis(column: str, by: str, first: str, last: str) -> Axis:
     """`first` and `last` are periods' labels."""
     if by == periods.STEP:
         return Axis(column, Scale.STEP)
-    return Axis(f"{column}, by {by}: {' to '.join(dict.fromkeys([first, last]))}", Scale.TIME)
+    return Axis(f"{column}, by {by}: {' to '.join(dict.fromkeys([first[:_NO_ZONE], last[:_NO_ZONE]]))}", Scale.TIME)
 
 
 def time_of(by: str, label: str) -> float:

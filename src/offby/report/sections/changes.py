@@ -45,7 +45,8 @@ class Changes(Section):
         chosen, by = self.digest.config.get("reference") or {}, self.digest.record["history"]["period"]
         span = f"the first {count(chosen.get('first') or DEFAULT_REFERENCE, by)} of the history"
         span = f"{chosen['from']} to {chosen['to']}" if chosen.get("to") else span
-        return f"The reference is {span}. A change is clear when it goes beyond the usual ups and downs there."
+        per_row = " Changes are about the rows, not a level." if self.digest.decided_at else ""
+        return f"The reference is {span}. A change is clear when it goes beyond the usual ups and downs there.{per_row}"
 
     def overall(self) -> Grid | None:
         """The followed metric of every model, and in its small print the other metrics that clearly changed."""
@@ -104,7 +105,8 @@ class Changes(Section):
 
     def _others(self, rows: list[Row]) -> str:
         titles = {way: [metric_title(row["metric"]) for row in rows if row["direction"] == way] for way in _TONES}
-        return "; ".join(f"{way}: {listing(some)}" for way, some in titles.items() if some) or "no clear change"
+        otherwise = "no clear change" if any(row["p_adjusted"] is not None for row in rows) else ""
+        return "; ".join(f"{way}: {listing(some)}" for way, some in titles.items() if some) or otherwise
 
     @cached_property
     def _runs(self) -> list[Row]:

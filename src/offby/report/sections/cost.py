@@ -56,10 +56,25 @@ class Costs(Section):
             f"By the cost of too low ÷ the cost of too high, the cheapest is {parts}, and {last['model']} above that."
         )
 
-    @property
+    @cached_property
     def _own_ratio(self) -> float | None:
+        """Of rates from columns, it is where a model's line has the cost that was found."""
         over, under = ((self.digest.config["cost"] or {}).get(side) for side in ("over", "under"))
-        return under / over if isinstance(over, float) and isinstance(under, float) and over and under else None
+        if not (over and under):
+            return None
+        if isinstance(over, float) and isinstance(under, float):
+            return under / over
+        means = {row["model"]: row["mean"] for row in self.digest.overall("costs") if row["scenario"] == "base"}
+        lines = (line for line in self.digest.rows("cost_lines") if line["slope"] > 0)
+        ratio = next(((means[line["model"]] - line["intercept"]) / line["slope"] for line in lines), 0)
+        return ratio if ratio > 0 else None
+
+    @property
+    def zero_rate_sentence(self) -> str:
+        cost = self.digest.config["cost"]
+        return (
+            "A rate of 0 has no ratio, so here it starts from 1." if cost and 0 in (cost["over"], cost["under"]) else ""
+        )
 
     @cached_property
     def _ratios(self) -> list[float]:

@@ -31,8 +31,12 @@ class Findings(Section):
             return
         for model in digest.chosen_first:
             found = sum(finding.model == model for finding in digest.findings)
-            statuses = digest.table("slice_losses", model=model)["status"][1:].unique().to_pylist()
-            nothing = "no slice could be tested" if statuses == ["untested"] else "no slice stands out"
+            statuses = digest.table("slice_losses", model=model)["status"][1:]
+            nothing = (
+                "no slice could be tested" if statuses.unique().to_pylist() == ["untested"] else "no slice stands out"
+            )
+            if failing := pc.sum(pc.equal(statuses, "failing")).as_py():
+                nothing = f"it fails in {count(failing, 'slice')}, but much as it does over all rows"
             summary = count(found, "finding") if found else nothing
             yield ModelFindings(model, summary, self._findings(model), self._losses(model))
 

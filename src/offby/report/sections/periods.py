@@ -17,7 +17,7 @@ from offby.monitoring.ledger import Ledger, Period
 from offby.monitoring.panel import OVERALL, DataHistory, Panel, Series
 from offby.monitoring.tables import names_of, not_compared
 from offby.monitoring.windows import windows_of
-from offby.periods import in_words
+from offby.periods import bounds, in_words
 from offby.report.charts import Chart, Point, Style
 from offby.report.digest import Digest
 from offby.report.grids import Cell, Grid, heads
@@ -89,15 +89,14 @@ class Periods(Section):
         )
 
     def _chart(self, metric: str, lines: list[Series]) -> Chart:
-        first = self._shown(self._history.ledger(lines[0]))
-        ends = [first.periods[column].label for column in (first.last[0], first.last[-1])]
-        x = time_axis(self._outline["time"], self.by, *ends)
+        drawn = (self._shown(self._history.ledger(series)) for series in lines)
+        ends = [shown.periods[shown.last[end]].label for shown in drawn for end in (0, -1)]
+        ends.sort(key=lambda label: bounds(self.by, label).start)
+        x = time_axis(self._outline["time"], self.by, ends[0], ends[-1])
         chart = Chart(metric_heading(metric), x, self.axis(metric), about=self.digest.meaning(metric))
         for series in lines:
             shown = self._shown(ledger := self._history.ledger(series))
             panel, starts = self._history.panel(series, shown.periods), list(map(ledger.start_of, shown.periods))
-            if not len(panel.labels):
-                continue
             values, colour = panel.values[0].tolist(), self.colours[series.model]
             places = [
                 period.label + ", still filling" * (period.label in shown.provisional) for period in shown.periods
@@ -129,11 +128,11 @@ class Periods(Section):
             since = dict(zip(slice_keys(own).to_pylist(), own["since"].to_pylist(), strict=True))
             most = min(max(rows, _FEWEST_SLICES), _MOST_SLICES)
             grids = [self._grid(Series(series.model, series.metric, slicing), since, most) for slicing in slicings]
-            yield ModelOverTime(
-                series.model,
-                f"{count(len(own), 'slice')} got worse" if len(own) else "no slice clearly got worse",
-                grids,
-            )
+            is_judged = pc.count(
+                digest.table("changes", metric=series.metric, model=series.model)["p_adjusted"]
+            ).as_py()
+            summary = "no slice clearly got worse" if is_judged else "changes cannot be judged yet"
+            yield ModelOverTime(series.model, f"{count(len(own), 'slice')} got worse" if len(own) else summary, grids)
 
     def _grid(self, series: Series, since: dict[str, str], most: int) -> Grid:
         """`since` has the slices that got worse. They come first, then those that lately add the most loss."""

@@ -37,10 +37,10 @@ class Recommendation(Section):
 
     @property
     def reason(self) -> str:
-        """The verdict's opening, without the headline where the rest stands alone."""
+        """The verdict's opening, without the headline. A name keeps its spelling."""
         opening = self.digest.verdict["sentences"][0]
         before, _, after = opening.partition(f"{self.headline}: ")
-        return before + sentence(after) if after.startswith(("it ", "no other ", "every model ")) else opening
+        return before + (sentence(after) if after.startswith(("it ", "no other ", "every model ")) else after)
 
     @property
     def certainty(self) -> str:
@@ -64,6 +64,8 @@ class Recommendation(Section):
         names = {standing: listing(models, _MOST_NAMED) for standing, models in by_standing.items()}
         if set(names) == {"worse"}:
             yield f"Sure: every other model{' that could ship' * (len(rivals) < len(others))} is worse, beyond chance."
+            if loss := verdict.get("tested_by"):
+                yield f"That rests on {metric_title(loss)}, since {metric_title(self.digest.metric)} has no test."
         elif others and not names:
             yield "It is the only model that could ship."
         if "better" in names:

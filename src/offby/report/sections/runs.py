@@ -24,6 +24,14 @@ class Runs(Section):
     def skipped(self) -> list[str]:
         return list(self._history.skipped.values())
 
+    @property
+    def backfills(self) -> str:
+        """Of the runs that are newer than that of the present state."""
+        newer = [record for record in self._history.records() if record["run_id"] > self.digest.record["run_id"]]
+        failed = sum(not record["passed"] for record in newer)
+        gates = f", and {failed:,} of them failed a gate" if failed else ""
+        return f"Since this run, {count(len(newer), 'run')} scored earlier data{gates}." if newer else ""
+
     @staticmethod
     def link(record: Record) -> str:
         return f"{record['run_id']}/{'report.html' if record['config'].get('report', True) else 'summary.md'}"
@@ -46,7 +54,12 @@ class Runs(Section):
         model, metric = verdict.get("ship", verdict["best"]), verdict["metric"]
         values = [score["value"] for score in record["scores"] if (score["model"], score["metric"]) == (model, metric)]
         shown = [f"{metric_title(metric)} {metric_value(value, record['metrics'][metric]['unit'])}" for value in values]
-        yield Cell(model or "nothing", " ".join(shown + ["(it led)"] * ("ship" not in verdict)))
+        yield Cell(
+            model or "nothing",
+            " ".join(
+                shown + ["on the rows"] * bool(shown and verdict.get("level")) + ["(it led)"] * ("ship" not in verdict)
+            ),
+        )
         yield (
             Cell("passed" * bool(record["config"]["gates"]), tone="good")
             if record["passed"]
