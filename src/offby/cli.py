@@ -48,6 +48,9 @@ ConfigFile = Annotated[
 Out = Annotated[str | None, option("--out", metavar="DIR", help="Where run folders go (default: results).")]
 Labels = Annotated[list[str] | None, option("--label", metavar="KEY=VALUE", help="Stored with the run; repeatable.")]
 Threads = Annotated[int | None, option("--threads", metavar="N", help="The cores to use (default: all).")]
+Memory = Annotated[
+    str | None, option("--memory", metavar="SIZE", help="The memory to stay within, such as 2GB (default: 75%).")
+]
 Dask = Annotated[str | None, option("--dask", metavar="local|ADDRESS", help="Read and sum on a Dask cluster.")]
 NoReport = Annotated[bool, Option("--no-report", help="Skip report.html.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
@@ -99,13 +102,14 @@ def _scoring_command(name: str, help: str) -> None:
         no_report: NoReport = False,
         as_json: Json = False,
         threads: Threads = None,
+        memory: Memory = None,
         dask: Dask = None,
         force: Annotated[
             bool, Option("--force", hidden=name != "run", help="Evaluate even if nothing changed.")
         ] = False,
     ) -> None:
         more = {"output": out, "labels": _pairs(label), "report": False if no_report else None, "threads": threads}
-        settings = _settings(config, predictions, options, dask=dask, **more)
+        settings = _settings(config, predictions, options, memory=memory, dask=dask, **more)
         with console.progress_bar() as progress, redirect_stdout(sys.stderr):  # whatever a user's own code prints
             run, remark = _as_flow(settings, force, progress) if name == "run" else (_directly(settings, progress), "")
         console.show_run(run, remark, as_json)
@@ -277,7 +281,7 @@ def report(folder: Stored = None, config: ConfigFile = None) -> None:
         replace_file(stored / name, text.encode())
         console.say(f"Wrote {stored / name}")
     if stored.name == run.record["run_id"] and stored.parent.name == run.record["name"]:
-        history_page.publish(stored.parent)
+        history_page.publish(stored.parent, run)
         console.say(f"Wrote {stored.parent / history_page.INDEX}")
 
 

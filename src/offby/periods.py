@@ -1,6 +1,7 @@
 """Where the period with a given label begins and ends."""
 
-from datetime import UTC, date, datetime, timedelta
+import calendar
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,8 +23,9 @@ def bounds(by: str, label: str) -> Bounds:
     start = _start(by, label)
     if by in _LENGTHS:
         return Bounds(start.timestamp(), start.timestamp() + _LENGTHS[by])
-    following = (start + timedelta(days={"year": 366, "quarter": 92}.get(by, 31))).replace(day=1)
-    return Bounds(start.timestamp(), following.timestamp())
+    months = range(start.month, start.month + {"year": 12, "quarter": 3}.get(by, 1))
+    days = sum(calendar.monthrange(start.year, month)[1] for month in months)
+    return Bounds(start.timestamp(), start.timestamp() + days * _LENGTHS["day"])
 
 
 def season(by: str, label: str) -> int:

@@ -1,6 +1,5 @@
 """The stages of a run. The command line and the Python API call them in order, and the flow makes a task of each."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -9,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from offby import tracking, warming
+from offby import machine, tracking, warming
 from offby.analyses import ANALYSES
+from offby.budget import Budget
 from offby.config.settings import Config
 from offby.decision import stored as decision
 from offby.engine.passes import Nothing, Passes
@@ -117,7 +117,7 @@ def save(run: Run, output: str, with_report: bool) -> Run:
         run = replace(run, period_sums=read_period_sums(Location.at(run.record["path"]) / PERIOD_SUMS))
     run = replace(run, record=run.record | {"path": str(folder)})
     write_run(run, folder, pages(run, with_report))
-    history_page.keep_current(folder.parent, with_report)
+    history_page.keep_current(folder.parent, run, with_report)
     return run
 
 
@@ -162,7 +162,7 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
             from offby.engine.cluster import connect
 
             runner = stack.enter_context(connect(config.dask, threads, progress))
-        passes = Passes(source, Validator.for_source(requirements, source), runner, threads)
+        passes = Passes(source, Validator.for_source(requirements, source), runner, threads, Budget.of(config.memory))
         if config.own_schema:
             from offby.engine.schema_pass import check_own_schema
 
@@ -171,8 +171,4 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
 
 
 def _threads(config: Config) -> int:
-    return config.threads or _usable_cores()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Budget.of(config.memory).threads(config.threads or machine.usable_cores())

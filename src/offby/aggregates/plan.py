@@ -92,6 +92,7 @@ class AggregationPlan:
     actual_variance: bool = False
     histograms: dict[HistogramOf, None] = field(default_factory=dict)
     rows_to_keep: RowsToKeep | None = None
+    slice_bytes: int = 0  # what will be made of each slice that has intervals
 
     def sum(self, term: Node, power: int = 1, *, sliced: bool = True) -> None:
         """Ask for Σ weightᵖᵒʷᵉʳ × term in every slice or, which costs less, only over all rows."""

@@ -61,6 +61,15 @@ class LogHistogram:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": self._cache[:0], "_pages": self._pages[: len(self._index)]}
 
+    @property
+    def nbytes(self) -> int:
+        """Pages that are not in use yet take no memory."""
+        return self._pages[: len(self._index)].nbytes + self._cache.nbytes + self._index.nbytes
+
+    @property
+    def most_buckets(self) -> int:
+        return _PAGE * len(self._index)
+
     def add(self, values: Floats, carried: Sequence[Floats], weights: Floats | None, groups: Ints) -> None:
         rows = _checked_rows(values, weights, groups)
         self._widen_cache(_CACHED_PAGES * min(1 << int(groups.max()).bit_length(), _CACHED_GROUPS))
@@ -75,9 +84,11 @@ class LogHistogram:
     def buckets(self) -> Buckets:
         groups, pages = np.divmod(self._index.keys, 1 << _PAGE_BITS)
         slots, buckets, sums = _used_buckets(self._pages, pages)
-        middles = (buckets << uint64(_DROPPED_BITS) | uint64(1 << _DROPPED_BITS - 1)).view(np.float64)
+        buckets <<= uint64(_DROPPED_BITS)
+        buckets |= uint64(1 << _DROPPED_BITS - 1)
+        middles = buckets.view(np.float64)
         middles[np.isnan(middles)] = np.copysign(np.inf, middles[np.isnan(middles)])
-        middles[np.abs(middles) < _DENORMAL] = 0
+        middles[(middles < _DENORMAL) & (middles > -_DENORMAL)] = 0
         return Buckets(middles, np.ascontiguousarray(sums[:, 0]), sums[:, 1:].T, groups.astype(np.int32)[slots])
 
     def _widen_cache(self, size: int) -> None:
@@ -133,12 +144,18 @@ def _checked_rows(values: Floats, weights: Floats | None, groups: Ints) -> _Rows
     return _Rows(read_only(values), _NONE if weights is None else read_only(weights), read_only(groups))
 
 
-def weighted_quantiles(values: Floats, weights: Floats, groups: Ints, level: float, group_count: int) -> Floats:
-    """Per group, NumPy's `averaged_inverted_cdf` extended to weights. The values ascend."""
+def weighted_quantiles(
+    values: Floats, weights: Floats, groups: Ints, slots: Ints, levels: Sequence[float], slot_count: int
+) -> Floats:
+    """By level and slot, NumPy's `averaged_inverted_cdf` extended to weights.
+
+    The values ascend. `slots` has that of each group.
+    """
     require_rows(len(values), weights, groups)
-    require_indexes(groups, group_count, "groups")
-    groups = groups.astype(np.int32, copy=False)
-    return _quantiles(read_only(values), read_only(weights), read_only(groups), float(level), group_count)
+    require_indexes(groups, len(slots), "groups")
+    require_indexes(slots, slot_count, "slots")
+    groups, slots = (read_only(indexes.astype(np.int32, copy=False)) for indexes in (groups, slots))
+    return _quantiles(read_only(values), read_only(weights), groups, slots, np.array(levels, np.float64), slot_count)
 
 
 @compiled
@@ -277,20 +294,27 @@ def _used_buckets(pages: Any, names: Any) -> Any:
 
 
 @compiled
-def _quantiles(values: Any, weights: Any, groups: Any, level: float, count: int) -> Any:
-    totals, passed = np.zeros(count), np.zeros(count)
-    low, high = np.full(count, np.nan), np.full(count, np.nan)
+def _quantiles(values: Any, weights: Any, groups: Any, slots: Any, levels: Any, count: int) -> Any:
+    totals, passed, next_mark = np.zeros(count), np.zeros(count), np.zeros(count)
+    low, high = np.full((len(levels), count), np.nan), np.full((len(levels), count), np.nan)
     for i in range(len(values)):
-        totals[groups[i]] += weights[i]
+        totals[slots[groups[i]]] += weights[i]
     for i in range(len(values)):
-        g = groups[i]
-        passed[g] += weights[i]
-        # Where the weight passed meets the level exactly, the quantile lies between this value and the next.
-        if np.isnan(low[g]) and passed[g] >= (level - TIE) * totals[g]:
-            low[g] = values[i]
-        if np.isnan(high[g]) and passed[g] > min(level + TIE, 1 - TIE) * totals[g]:
-            high[g] = values[i]
-    for g in range(count):
-        if low[g] != high[g]:
-            low[g] = high[g] - (high[g] - low[g]) * 0.5
+        slot = slots[groups[i]]
+        passed[slot] += weights[i]
+        if passed[slot] < next_mark[slot]:
+            continue
+        next_mark[slot] = np.inf
+        for k in range(len(levels)):
+            # Where the weight passed meets the level exactly, the quantile lies between this value and the next.
+            if np.isnan(low[k, slot]) and passed[slot] >= (levels[k] - TIE) * totals[slot]:
+                low[k, slot] = values[i]
+            if np.isnan(high[k, slot]) and passed[slot] > min(levels[k] + TIE, 1 - TIE) * totals[slot]:
+                high[k, slot] = values[i]
+            if np.isnan(high[k, slot]):
+                next_mark[slot] = min(next_mark[slot], (levels[k] - TIE) * totals[slot])
+    for k in range(len(levels)):
+        for slot in range(count):
+            if low[k, slot] != high[k, slot]:
+                low[k, slot] = high[k, slot] - (high[k, slot] - low[k, slot]) * 0.5
     return low

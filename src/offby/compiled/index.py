@@ -31,6 +31,10 @@ class Index:
     def capacity(self) -> int:
         return len(self._keys)
 
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes + self._keys.nbytes
+
     def slots(self, keys: Ints) -> Ints:
         keys, slots = read_only(keys.astype(np.int64, copy=False)), np.empty(len(keys), np.int32)
         self.fill(len(keys), lambda start, *state: _look_up(keys, slots, start, *state))

@@ -12,6 +12,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -20,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from offby.budget import LEAST_BUDGET
 from offby.storage import redact
 from offby.words import MISSING, suggestion
 
@@ -27,6 +29,7 @@ MAX_MODELS = 100
 MAX_SLICINGS = 200
 MAX_LEVELS = 50
 MAX_BINS = 1000
+MAX_QUANTILES = 199  # of a model; each adds several metrics
 
 T = TypeVar("T")
 
@@ -146,10 +149,16 @@ AnySliceSpec = Annotated[SliceSpec, BeforeValidator(_named_by("column"))]
 Slicing = Annotated[Several[AnySliceSpec], Field(min_length=1, max_length=8)]
 
 
+def _few_enough_levels(columns: dict[float, str]) -> dict[float, str]:
+    if len(columns) > MAX_QUANTILES:
+        raise ValueError(f"{len(columns):,} levels are more than {MAX_QUANTILES}, the limit; 99 describe any forecast")
+    return columns
+
+
 class Columns(Section):
     actual: str | None = None
     predictions: Several[str] = Field([], max_length=MAX_MODELS)
-    quantiles: dict[str, Annotated[dict[Level, str], Field(min_length=1)]] = {}
+    quantiles: dict[str, Annotated[dict[Level, str], Field(min_length=1), AfterValidator(_few_enough_levels)]] = {}
     model: str | None = None
     id: Several[str] = []
     time: str | None = None
@@ -364,7 +373,15 @@ class Config(Section):
     mlflow: Annotated[Mlflow, BeforeValidator(_named_by("experiment"))] | None = None
     report: bool = True
     threads: int | None = Field(None, ge=1, le=1024)
+    memory: ByteSize | None = None
     dask: PathOrUrl | None = None
+
+    @field_validator("memory")
+    @classmethod
+    def _room_for_the_libraries(cls, size: ByteSize | None) -> ByteSize | None:
+        if size is not None and size < LEAST_BUDGET:
+            raise ValueError("give 1GB or more, with its unit")
+        return size
 
     @field_validator("time_format")
     @classmethod

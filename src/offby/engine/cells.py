@@ -88,6 +88,10 @@ class CellTable:
     def runs(self) -> int:
         return math.ceil(self.block_count / 2**self.shift)
 
+    @property
+    def used_bytes(self) -> int:
+        return 8 * self.layout.width * self.runs * len(self.slices)
+
     def locate(self, slots: Ints, blocks: Ints, out: Ints) -> None:
         """Write each row's cell to `out`. It makes room, so read `cells` only afterwards."""
         self._make_room()

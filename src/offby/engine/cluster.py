@@ -64,6 +64,12 @@ class Cluster:
     progress: Progress | None = None
     in_process: bool = False
 
+    def summaries_here(self, source: Source) -> int:
+        return 1
+
+    def within(self, summaries: int) -> "Cluster":
+        return self
+
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
         shares, recipe = self._shares(source), cloudpickle.dumps(start)
         level = [self.client.submit(_fold, share, columns, recipe, pure=False) for share in shares]

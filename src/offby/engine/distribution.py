@@ -1,85 +1,162 @@
 """Distributions that merge, and do not depend on the order of the rows.
 
-Up to `EXACT_ROWS` every value is kept. Above, values are counted on a fixed logarithmic grid.
+Up to `EXACT_ROWS` every row is kept. Above, values are counted on a fixed logarithmic grid.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from offby.aggregates.samples import Histogram
-from offby.compiled.histograms import CarryingHistogram, LogHistogram
-from offby.metrics.expression import Floats, Ints
+from offby.compiled.histograms import Buckets, CarryingHistogram, LogHistogram
+from offby.metrics.expression import ONE, Floats, Ints, Node
+from offby.parallel import SharedCache
 
 EXACT_ROWS = 1_000_000
+
+_TERMS_AT_HAND = 8  # each is sorted when it is asked for, and may have a million entries
+_BUCKET_BYTES = 28  # once they are put in order
+
+ByRow = Callable[[Node], Floats]  # a term's values in one batch
+Carried = Mapping[Node, Sequence[Node]]  # per term, the others that are summed along with it
 
 
 def is_exact(total_rows: int) -> bool:
     return total_rows <= EXACT_ROWS
 
 
+class Distributions(Protocol):
+    """Of several terms of the same rows, for every group of several groupings."""
+
+    @property
+    def nbytes(self) -> int:
+        """Of what grows with the groups."""
+
+    @property
+    def sorting_bytes(self) -> int:
+        """What the histograms of one term take on top of that."""
+
+    def add(self, by_row: ByRow, groups: Sequence[Ints]) -> None: ...
+
+    def merge(self, other: Self, groups_here: Sequence[Ints]) -> None:
+        """`groups_here` has, per grouping, the number here of each of the other's groups."""
+
+    def histogram(self, term: Node, carried: Node = ONE, grouping: int = 0) -> Histogram: ...
+
+    def forget(self) -> None:
+        """Free what was put in order for `histogram`."""
+
+
+def distributions(carried: Carried, weight: Node, exact: bool, groupings: int = 1) -> Distributions:
+    return _Kept(carried, weight) if exact else _Counted(carried, weight, groupings)
+
+
 @dataclass(frozen=True)
 class _Rows:
-    values: list[Floats]  # per column
-    carried: list[list[Floats]]  # per column
+    columns: Mapping[str, Floats]
+    groups: Sequence[Ints]  # per grouping
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """The rows that have a value and a weight."""
+
+    rows: Ints
+    values: Floats
     weights: Floats
-    groups: list[Ints]  # per grouping
+    others: dict[Node | int, Any]  # in the same order, as they are asked for: carried terms, and groupings
 
 
-class Distributions:
-    """Of several columns of the same rows, for every group of several groupings."""
+class _Kept:
+    """It keeps the columns alone, which are a fifth of the terms, and evaluates a term when that is asked for."""
 
-    def __init__(self, carries: Sequence[int], total_rows: int, groupings: int = 1) -> None:
-        """`carries` has, per column, how many others are summed along with it."""
-        self.exact = is_exact(total_rows)
-        self._kept: list[_Rows] = []
-        self._counted = [
-            [CarryingHistogram(count) if count else LogHistogram() for _ in range(groupings)]
-            for count in carries
-            if not self.exact
-        ]
+    nbytes = sorting_bytes = 0  # these follow the rows, and are set aside beforehand
 
-    def add(
-        self,
-        values: Sequence[Floats],
-        carried: Sequence[Sequence[Floats]],
-        weights: Floats | None,
-        groups: Sequence[Ints],
-    ) -> None:
-        if self.exact:
-            copied_weights = np.ones(len(groups[0])) if weights is None else weights.copy()
-            distinct = {id(column): column for columns in (values, *carried) for column in columns}
-            copies = {identity: column.copy() for identity, column in distinct.items()}
-            own, *others = ([copies[id(column)] for column in columns] for columns in (values, *carried))
-            self._kept.append(_Rows(own, others, copied_weights, [*groups]))
-        for column, histograms in enumerate(self._counted):
-            for histogram, row_groups in zip(histograms, groups, strict=True):
-                histogram.add(values[column], carried[column], weights, row_groups)
+    def __init__(self, carried: Carried, weight: Node) -> None:
+        terms = [weight, *carried, *(other for others in carried.values() for other in others)]
+        self._columns = list(dict.fromkeys(name for term in terms for name in term.columns()))
+        self._weight, self._batches, self._sorted = weight, list[_Rows](), SharedCache[Node, _Sorted](_TERMS_AT_HAND)
 
-    def merge(self, other: "Distributions", groups_here: Sequence[Ints]) -> None:
-        """`groups_here` has, per grouping, the number here of each of the other's groups."""
-        for rows in other._kept:
+    def add(self, by_row: ByRow, groups: Sequence[Ints]) -> None:
+        self._batches.append(_Rows({name: by_row(Node(name)) for name in self._columns}, groups))
+
+    def merge(self, other: "_Kept", groups_here: Sequence[Ints]) -> None:
+        for rows in other._batches:
             renumbered = [here[groups] for here, groups in zip(groups_here, rows.groups, strict=True)]
-            self._kept.append(replace(rows, groups=renumbered))
-        for mine, theirs in zip(self._counted, other._counted, strict=True):
+            self._batches.append(replace(rows, groups=renumbered))
+
+    def histogram(self, term: Node, carried: Node = ONE, grouping: int = 0) -> Histogram:
+        found = self._sorted.get(term, self._sort)
+        if carried not in found.others:
+            values = self._evaluated(carried).take(found.rows)
+            found.others[carried] = values if self._weight == ONE else values * found.weights
+        if grouping not in found.others:
+            groups = np.concatenate([rows.groups[grouping] for rows in self._batches], dtype=np.int32)
+            found.others[grouping] = groups.take(found.rows)
+        return Histogram(found.values, found.weights, found.others[carried], found.others[grouping], exact=True)
+
+    def forget(self) -> None:
+        self._sorted.clear()
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self._evaluated(self._weight)
+
+    def _evaluated(self, term: Node) -> Floats:
+        return np.concatenate(
+            [np.broadcast_to(term.evaluate(rows.columns.__getitem__), len(rows.groups[0])) for rows in self._batches]
+        )
+
+    def _sort(self, term: Node) -> _Sorted:
+        values = self._evaluated(term)
+        counts, rows = (self._weights > 0) & ~np.isnan(values), np.argsort(values)
+        rows = rows if counts.all() else rows[counts[rows]]
+        weights = self._weights[: len(rows)] if self._weight == ONE else self._weights.take(rows)
+        return _Sorted(rows, values.take(rows), weights, {ONE: weights})
+
+
+class _Counted:
+    def __init__(self, carried: Carried, weight: Node, groupings: int) -> None:
+        self._carried, self._weight, self._rows = carried, weight, 0
+        self._buckets = SharedCache[LogHistogram, Buckets](_TERMS_AT_HAND)
+        self._histograms = {
+            term: [CarryingHistogram(len(others)) if others else LogHistogram() for _ in range(groupings)]
+            for term, others in carried.items()
+        }
+
+    @property
+    def nbytes(self) -> int:
+        return sum(histogram.nbytes for histograms in self._histograms.values() for histogram in histograms)
+
+    @property
+    def sorting_bytes(self) -> int:
+        of_terms = (sum(min(one.most_buckets, self._rows) for one in some) for some in self._histograms.values())
+        return _BUCKET_BYTES * max(of_terms, default=0)
+
+    def add(self, by_row: ByRow, groups: Sequence[Ints]) -> None:
+        weights = None if self._weight == ONE else by_row(self._weight)
+        self._rows += len(groups[0])
+        for term, histograms in self._histograms.items():
+            for histogram, row_groups in zip(histograms, groups, strict=True):
+                histogram.add(by_row(term), list(map(by_row, self._carried[term])), weights, row_groups)
+
+    def merge(self, other: "_Counted", groups_here: Sequence[Ints]) -> None:
+        self._rows += other._rows
+        for mine, theirs in zip(self._histograms.values(), other._histograms.values(), strict=True):
             for histogram, their_histogram, here in zip(mine, theirs, groups_here, strict=True):
                 histogram.merge(their_histogram, here)
 
-    def histograms(self, column: int) -> Iterator[list[Histogram]]:
-        """For each grouping, one for each column that it carries or, without any, one that carries its weights."""
-        if not self.exact:
-            for found in (counted.buckets() for counted in self._counted[column]):
-                sums = list(found.carried) or [found.weights]
-                yield [Histogram(found.values, found.weights, carried, found.groups, exact=False) for carried in sums]
-            return
-        values = np.concatenate([rows.values[column] for rows in self._kept])
-        weights = np.concatenate([rows.weights for rows in self._kept])
-        order = np.argsort(values)
-        order = order[((weights > 0) & ~np.isnan(values))[order]]
-        values, weights = values[order], weights[order]
-        parts = zip(*(rows.carried[column] for rows in self._kept), strict=True)
-        sums = [weights * np.concatenate(part)[order] for part in parts] or [weights]
-        for groups in zip(*(rows.groups for rows in self._kept), strict=True):
-            in_order = np.concatenate(groups, dtype=np.int32)[order]
-            yield [Histogram(values, weights, carried, in_order, exact=True) for carried in sums]
+    def histogram(self, term: Node, carried: Node = ONE, grouping: int = 0) -> Histogram:
+        found, others = self._buckets.get(self._histograms[term][grouping], _buckets), self._carried[term]
+        sums = found.carried[others.index(carried)] if carried in others else found.weights
+        return Histogram(found.values, found.weights, sums, found.groups, exact=False)
+
+    def forget(self) -> None:
+        self._buckets.clear()
+
+
+def _buckets(histogram: LogHistogram) -> Buckets:
+    return histogram.buckets()

@@ -100,8 +100,10 @@ Again = Callable[[Sequence[str], Callable[[], Narrowing]], Narrowing]  # a pass 
 def settle(searches: Sequence[Search], weight: Node, again: Again) -> None:
     """Each pass leaves at most an eighth of a bracket, and never all of its values."""
     while searches := [search for search in searches if len(search.slices)]:
-        found = again(list(_columns(searches, weight)), partial(Narrowing, searches, weight))
-        searches = [search.narrowed(bins) for search, bins in zip(searches, found.bins, strict=True)]
+        fitting = np.searchsorted(np.cumsum([len(search.slices) for search in searches]), _BINS_IN_ALL // _FEWEST_BINS)
+        now, later = searches[: max(int(fitting), 1)], searches[max(int(fitting), 1) :]
+        found = again(list(_columns(now, weight)), partial(Narrowing, now, weight))
+        searches = [*(search.narrowed(bins) for search, bins in zip(now, found.bins, strict=True)), *later]
 
 
 def _columns(searches: Sequence[Search], weight: Node) -> Iterator[str]:

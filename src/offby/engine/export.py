@@ -19,10 +19,12 @@ from offby.engine.program import Terms
 from offby.engine.slicings import Slicings, Tables
 from offby.errors import ConfigError
 from offby.metrics.expression import Floats, Ints, Node, Truths
+from offby.parallel import ordered_map
 
 Quantiles = dict[Slicing, dict[str, dict[float, Floats]]]  # by slicing, term and level, for each slot
 
 _CROWDED = 0.02  # of the weight
+_SORTING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,30 @@ class SlotQuantiles:
 
 
 def slot_quantiles(
-    distributions: Distributions, plan: AggregationPlan, sources: Mapping[Slicing, list[Slicing]], slicings: Slicings
+    distributions: Distributions,
+    plan: AggregationPlan,
+    sources: Mapping[Slicing, list[Slicing]],
+    slicings: Slicings,
+    threads: int,
 ) -> SlotQuantiles:
     """All the levels and slicings of a term are read off one sorting of it. On the grid, so are its two ends."""
-    found = SlotQuantiles({slicing: {} for slicing in plan.slicings}, set())
-    for column, (term, levels) in enumerate(plan.quantiles.items()):
-        for (source, served), [histogram] in zip(sources.items(), distributions.histograms(column), strict=True):
+    found, indexes = SlotQuantiles({slicing: {} for slicing in plan.slicings}, set()), slicings.indexes
+    slots = {slicing: indexes[slicing].slots_of(indexes[source]) for source in sources for slicing in sources[source]}
+
+    def read(term: Node) -> None:
+        for grouping, served in enumerate(sources.values()):
+            histogram = distributions.histogram(term, grouping=grouping)
+            levels = sorted(plan.quantiles[term] if histogram.exact else {0.0, *plan.quantiles[term], 1.0})
             if ALL_ROWS in served and not histogram.exact and _is_crowded(histogram):
                 found.crowded.add(term)
-            for index in (slicings.indexes[slicing] for slicing in served):
-                slots = index.slots_of(slicings.indexes[source])[histogram.groups]
-                found.by_slicing[index.slicing][term.name] = {
-                    level: weighted_quantiles(histogram.values, histogram.weights, slots, level, len(index))
-                    for level in (levels if histogram.exact else {0.0, *levels, 1.0})
-                }
+            for slicing in served:
+                entries = histogram.values, histogram.weights, histogram.groups
+                values = weighted_quantiles(*entries, slots[slicing], levels, len(indexes[slicing]))
+                found.by_slicing[slicing][term.name] = dict(zip(levels, values, strict=True))
+        distributions.forget()
+
+    for _ in ordered_map(read, plan.quantiles, min(threads, _SORTING_THREADS)):
+        pass
     return found
 
 

@@ -1,8 +1,9 @@
 """One pass over the rows: a plan made ready to run, and what each worker holds while it does."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from offby.aggregates.periods import PieceSums
 from offby.aggregates.plan import AggregationPlan, HistogramOf
 from offby.aggregates.samples import Histogram, KeptRows
 from offby.aggregates.sums import ROWS, Aggregates
-from offby.engine.distribution import Distributions
+from offby.budget import Allowance
+from offby.engine.distribution import distributions
 from offby.engine.export import named_sums, slot_quantiles
 from offby.engine.extents import Extents
 from offby.engine.grouping import labels_of
@@ -23,7 +25,21 @@ from offby.engine.slicings import Slicings
 from offby.metrics.expression import ONE, Floats, Node
 from offby.reading.batch import Batch
 
-_HISTOGRAMS_AT_HAND = 8  # each is sorted when it is asked for, and may have a million entries
+_WORTH_A_PASS = 0.5  # of the cells' size: from here on, counting the quantiles apart makes room
+
+
+class Excess(Enum):
+    """What does not fit in memory."""
+
+    QUANTILES = "the distributions behind the error quantiles"
+    SUMS = "the sums"
+    RESULTS = "the results"
+
+
+class Outgrown(Exception):
+    def __init__(self, excess: Excess, of_what: str) -> None:
+        super().__init__(excess, of_what)
+        self.excess, self.of_what = excess, of_what
 
 
 @dataclass(frozen=True)
@@ -35,11 +51,22 @@ class PassResult:
     crowded: set[Node]
     by_piece: PieceSums | None
 
+    def with_quantiles_of(self, other: "PassResult") -> "PassResult":
+        """Of another pass over the same rows, by some of the same slicings."""
+        slicings = dict(self.aggregates.slicings)
+        for slicing, theirs in other.aggregates.slicings.items():
+            slicings[slicing] = replace(
+                slicings[slicing], quantiles={**slicings[slicing].quantiles, **theirs.quantiles}
+            )
+        return replace(
+            self, aggregates=replace(self.aggregates, slicings=slicings), crowded=self.crowded | other.crowded
+        )
+
 
 @dataclass(frozen=True)
 class Job:
     plan: AggregationPlan
-    rows: int
+    keeps_every_value: bool
     numeric: frozenset[str]  # the columns that hold numbers in every file
 
     @cached_property
@@ -65,7 +92,7 @@ class Job:
     @cached_property
     def program(self) -> Program:
         errors = self.plan.rows_to_keep.errors if self.plan.rows_to_keep else ()
-        by_row = [*self.plan.quantiles, *self.histogram_terms, *errors]
+        by_row = errors if self.keeps_every_value else [*self.plan.quantiles, *self.histogram_terms, *errors]
         return program_for(self.plan, [term for term in by_row if not term.is_column])
 
     @cached_property
@@ -104,13 +131,14 @@ class Job:
 class Accumulator(CountsWithoutOutcome):
     """Everything that a job keeps of the rows it has seen. Those of any two workers merge."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, plan = job, job.plan
+    def __init__(self, job: Job, allowance: Allowance) -> None:
+        self._job, self._allowance, plan = job, allowance, job.plan
         self._slicings = Slicings(plan, job.program.layout)
         self._overall = np.zeros(len(job.program.terms.overall))
-        self._quantiles = Distributions([0] * len(plan.quantiles), job.rows, len(job.quantile_sources))
-        self._histograms = Distributions(list(map(len, job.carried.values())), job.rows)
-        self._binned = {wanted: Distributions([0], job.rows) for wanted in job.binned}
+        start = partial(distributions, weight=plan.weight, exact=job.keeps_every_value)
+        self._quantiles = start(dict.fromkeys(plan.quantiles, ()), groupings=len(job.quantile_sources))
+        self._histograms = start(job.carried)
+        self._binned = {wanted: start({wanted.term: ()}) for wanted in job.binned}
         self._largest = LargestRows(plan.rows_to_keep, job.keys, job.numeric) if plan.rows_to_keep else None
         self._extents = Extents(plan.history) if plan.history else None
         self._machine: Machine | None = None
@@ -123,27 +151,46 @@ class Accumulator(CountsWithoutOutcome):
         plan = self._job.plan
         self._machine = self._machine or Machine(self._job.program)
         destinations = self._slicings.locate(batch)
+        self._check_size()  # new cells take no memory until they are written to
         computed = self._machine.run(batch, destinations.tables, destinations.cells)
         with np.errstate(all="ignore"):
             self._overall += computed.overall
 
-        def by_row(terms: Iterable[Node]) -> list[Floats]:
-            return [batch.numbers(term.op) if term.is_column else computed.outputs[term] for term in terms]
+        def by_row(term: Node) -> Floats:
+            return batch.numbers(term.op) if term.is_column else computed.outputs[term]
 
-        weights = None if plan.weight == ONE else batch.numbers(plan.weight.op)
         if plan.quantiles:
-            slots = [self._slicings.slots(batch, slicing) for slicing in self._job.quantile_sources]
-            self._quantiles.add(by_row(plan.quantiles), [[]] * len(plan.quantiles), weights, slots)
+            self._quantiles.add(by_row, [self._slicings.slots(batch, source) for source in self._job.quantile_sources])
         for wanted, bins in self._job.binned.items():
-            self._binned[wanted].add(by_row([wanted.term]), [[]], weights, [labels_of(bins, batch).codes])
+            self._binned[wanted].add(by_row, [labels_of(bins, batch).codes])
         if self._job.carried:
             halves = labels_of(plan.holdout, batch).codes if plan.holdout else np.zeros(len(batch), np.int32)
-            carried = self._job.carried
-            self._histograms.add(by_row(carried), list(map(by_row, carried.values())), weights, [halves])
+            self._histograms.add(by_row, [halves])
         if self._extents:
             self._extents.add(batch)
         if self._largest and plan.rows_to_keep:
-            self._largest.add(batch, by_row(plan.rows_to_keep.errors), weights)
+            weights = None if plan.weight == ONE else by_row(plan.weight)
+            self._largest.add(batch, list(map(by_row, plan.rows_to_keep.errors)), weights)
+        self._check_size()
+
+    def _check_size(self) -> None:
+        cells, quantiles = self._slicings.nbytes, self._quantiles.nbytes
+        others = self._histograms.nbytes + sum(binned.nbytes for binned in self._binned.values())
+        self._check_results()
+        if cells + quantiles + others > self._allowance.sums:
+            raise self._outgrown(Excess.QUANTILES if quantiles > _WORTH_A_PASS * cells else Excess.SUMS)
+
+    def _check_results(self) -> None:
+        """These are as large however many workers share the rows."""
+        if self._slicings.result_bytes(self._job.plan.slice_bytes) > self._allowance.results:
+            raise self._outgrown(Excess.RESULTS)
+        if self._slicings.nbytes + self._quantiles.nbytes + self._quantiles.sorting_bytes > self._allowance.results:
+            raise self._outgrown(Excess.QUANTILES)
+
+    def _outgrown(self, excess: Excess) -> Outgrown:
+        largest = max(self._slicings.indexes.values(), key=len)
+        slices = f"{len(largest):,} or more slices by {largest.columns_in_words}"
+        return Outgrown(excess, slices if largest.slicing else "all rows")
 
     def add_without_outcome(self, batch: Batch) -> None:
         self._slicings.count_without_outcome(batch)
@@ -163,20 +210,17 @@ class Accumulator(CountsWithoutOutcome):
         if self._largest and other._largest:
             self._largest.merge(other._largest)
 
-    def result(self) -> PassResult:
+    def result(self, threads: int) -> PassResult:
         self._slicings.roll_up()
-        plan, histograms, carried = self._job.plan, self._histograms, self._job.carried
-        quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings)
+        self._check_results()
+        plan, histograms, binned = self._job.plan, self._histograms, self._binned
+        threads = threads if self._job.keeps_every_value else 1  # on the grid, sorting is either quick or large
+        quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings, threads)
         sums = named_sums(self._slicings, plan, self._job.program.terms, self._overall, quantiles.by_slicing)
 
-        @lru_cache(maxsize=_HISTOGRAMS_AT_HAND)
-        def of_term(term: Node) -> list[Histogram]:
-            return next(histograms.histograms(list(carried).index(term)))
-
         def histogram(which: HistogramOf) -> Histogram:
-            if which.by:
-                return next(self._binned[which].histograms(0))[0]
-            return of_term(which.term)[carried[which.term].index(which.carried)]
+            """It must not refer to the accumulator, whose cells are no longer needed."""
+            return binned[which].histogram(which.term) if which.by else histograms.histogram(which.term, which.carried)
 
         weight = None if plan.weight == ONE else plan.weight.op
         kept = self._largest.rows() if self._largest else None
@@ -186,4 +230,4 @@ class Accumulator(CountsWithoutOutcome):
             scored = np.bincount(overall.runs, overall.totals[ROWS], plan.history.pieces.count)
             by_piece = PieceSums(plan.history, self._extents.pieces(scored), sums.by_piece)
         aggregates = Aggregates(sums.slicings, weight, plan.blocks)
-        return PassResult(aggregates, histogram, kept, not histograms.exact, quantiles.crowded, by_piece)
+        return PassResult(aggregates, histogram, kept, not self._job.keeps_every_value, quantiles.crowded, by_piece)

@@ -1,14 +1,16 @@
 """The two kinds of pass: one that validates every row as it sums, and later ones over rows known to be good."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
 
 from offby.aggregates.plan import AggregationPlan
+from offby.budget import Budget
 from offby.engine.distribution import is_exact
 from offby.engine.exact import settle
-from offby.engine.job import Accumulator, Job, PassResult
+from offby.engine.job import Accumulator, Excess, Job, Outgrown, PassResult
 from offby.engine.refining import exact_terms, recentred, searches
 from offby.engine.runner import CountsWithoutOutcome, M, Runner
 from offby.errors import InputRefused
@@ -71,28 +73,83 @@ class Passes:
     validator: Validator
     runner: Runner
     threads: int
+    budget: Budget
 
     @property
     def keeps_every_value(self) -> bool:
-        return is_exact(self.source.rows)
+        return self._kept_bytes is not None
+
+    @property
+    def _kept_bytes(self) -> float | None:
+        rows = self.source.rows
+        return self.budget.kept_rows(rows, len(self.validator.numbers)) if is_exact(rows) else None
 
     def aggregate(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
         """With a `report`, it is the pass that validates. Without one, the rows must be known to be good."""
-        result = self._once(plan, report)
+        try:
+            result = self._once(plan, report, can_divide=bool(plan.quantiles))
+        except Outgrown:
+            result = None  # outside this block, the traceback no longer holds the sums
+        result = result or self._with_quantiles_apart(plan, report)
         if not result.on_grid:
             return result
-        exact = exact_terms(plan, result)
+        exact = set(plan.quantiles) if is_exact(self.source.rows) else exact_terms(plan, result)
         settle(list(searches(plan, result.aggregates, exact)), plan.weight, partial(self.again, "Refining"))
         approximate = tuple(term.name for term in plan.quantiles if term not in exact)
         aggregates = replace(result.aggregates, approximate=approximate)
         return replace(result, aggregates=aggregates, histogram=recentred(plan, result, self._once))
 
-    def _once(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
-        job = Job(plan, self.source.rows, self.source.numeric)
-        start = partial(Accumulator, job)
-        if report is None:
-            return self.again("Fitting", job.columns, start).result()
-        return self.validating(job.columns, start, report).result()
+    def _with_quantiles_apart(self, plan: AggregationPlan, report: ValidationReport | None) -> PassResult:
+        """The sums in one pass, and then the quantiles of as many terms at a time as fit."""
+        result, terms = self._once(replace(plan, quantiles={}), report), list(plan.quantiles)
+        slicings = {slicing: wanted for slicing, wanted in plan.slicings.items() if wanted.quantiles}
+        at_once = math.ceil(len(terms) / 2)
+        while terms:
+            some = {term: plan.quantiles[term] for term in terms[:at_once]}
+            try:
+                found = self._once(
+                    AggregationPlan(plan.actual, plan.weight, slicings=slicings, quantiles=some),
+                    can_divide=len(some) > 1,
+                )
+            except Outgrown:
+                at_once = math.ceil(len(some) / 2)
+                continue
+            result = result.with_quantiles_of(found)
+            del terms[:at_once]
+        return result
+
+    def _once(
+        self, plan: AggregationPlan, report: ValidationReport | None = None, can_divide: bool = False
+    ) -> PassResult:
+        """On as many threads as fit. A caller that `can_divide` the quantiles is left to make room for those."""
+        summaries = self.runner.summaries_here(self.source)
+        while True:
+            job = Job(plan, self.keeps_every_value, self.source.numeric)
+            columns = len({*job.columns, *(self.validator.columns if report else ())})
+            summaries = self.budget.threads(summaries, columns)
+            passes = replace(self, runner=self.runner.within(summaries))
+            start = partial(Accumulator, job, self.budget.allowance(summaries, columns, self._kept_bytes or 0))
+            try:
+                found = (
+                    passes.validating(job.columns, start, report)
+                    if report
+                    else passes.again("Fitting", job.columns, start)
+                )
+                return found.result(summaries)
+            except Outgrown as outgrown:
+                if can_divide and outgrown.excess is Excess.QUANTILES:
+                    raise
+                if summaries == 1 or outgrown.excess is Excess.RESULTS:
+                    raise self._too_large(outgrown) from None
+            summaries = math.ceil(summaries / 2)
+
+    def _too_large(self, outgrown: Outgrown) -> InputRefused:
+        is_quantiles = outgrown.excess is Excess.QUANTILES
+        fewer = "List `metrics` without median_ae and p90_ae" if is_quantiles else "Use fewer slices, models or metrics"
+        return InputRefused(
+            f"Refused {self.source.label}: {outgrown.excess.value} for {outgrown.of_what} do not fit in memory. "
+            f"{fewer}, or allow more. {self.budget.advice()}"
+        )
 
     def again(self, stage: str, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Summarise the scored rows, without validating them."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Protocol, Self, TypeVar
 
@@ -38,6 +38,12 @@ class Runner(Protocol):
     @property
     def in_process(self) -> bool: ...
 
+    def summaries_here(self, source: Source) -> int:
+        """How many a fold holds in this process at once."""
+
+    def within(self, summaries: int) -> "Runner":
+        """The same, but holding no more than that."""
+
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Add every batch to one of any number of summaries made by `start`, and merge them."""
 
@@ -53,6 +59,12 @@ class Threads:
     count: int
     progress: Progress | None = None
     in_process: bool = True
+
+    def summaries_here(self, source: Source) -> int:
+        return min(self.count, 1 + source.rows // files.BATCH_ROWS)
+
+    def within(self, summaries: int) -> "Threads":
+        return replace(self, count=min(self.count, summaries))
 
     def fold(self, stage: str, source: Source, columns: Sequence[str], start: Callable[[], M]) -> M:
         """Each thread adds batches into a summary of its own, made by `start`, and these are merged at the end."""
@@ -71,7 +83,7 @@ class Threads:
                 raise
             return summary
 
-        helpers = min(self.count - 1, total // files.BATCH_ROWS)
+        helpers = self.summaries_here(source) - 1
         if not helpers:
             return work()
         with ThreadPoolExecutor(helpers, "offby") as pool:

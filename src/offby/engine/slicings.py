@@ -7,7 +7,7 @@ import numpy as np
 from offby.aggregates.keys import GroupKey, Slicing
 from offby.aggregates.plan import AggregationPlan
 from offby.compiled.kernel import CellLayout
-from offby.engine.cells import CellTable, SliceIndex
+from offby.engine.cells import CellTable, SliceIndex, fits_the_history
 from offby.engine.crosses import Arrangement, arrange
 from offby.engine.grouping import block_numbers, labels_of
 from offby.errors import InputRefused
@@ -16,6 +16,7 @@ from offby.reading.batch import Batch
 from offby.reading.values import Encoded, Vocabulary
 
 _ROLL_UP_ROWS = 1 << 22  # crosses are emptied this often, which keeps rounding errors small
+_HISTORY_COPIES = 2  # the table that is stored, and the panels that are read from it
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,21 @@ class Slicings:
         self._arrangement = Arrangement([], [])
         self._arranged_for: dict[GroupKey, int] | None = None
         self._rows_in_crosses = 0
+
+    @property
+    def nbytes(self) -> int:
+        tables = (table for of_slicing in self.tables.values() for table in of_slicing.every)
+        return sum(table.used_bytes for table in tables) + sum(
+            cross.cells.nbytes for cross in self._arrangement.crosses
+        )
+
+    def result_bytes(self, slice_bytes: int) -> int:
+        """An estimate of what these sums will take once they are named, stored and analysed."""
+        history = (tables.by_piece for tables in self.tables.values() if tables.by_piece)
+        kept = sum(table.used_bytes for table in history if fits_the_history(len(table.slices), table.block_count))
+        named = sum(table.used_bytes for tables in self.tables.values() for table in tables.every)
+        slices = sum(len(index) for index in self.indexes.values() if index.plan.by_block)
+        return named + _HISTORY_COPIES * kept + slice_bytes * slices
 
     def locate(self, batch: Batch) -> Destinations:
         numbers = {key: self._numbers(key, batch) for key in self.vocabularies}

@@ -11,6 +11,7 @@ from offby import periods
 from offby.aggregates.keys import GroupKey, Names, Periods, Slicing, Values
 from offby.aggregates.plan import AggregationPlan, SlicingPlan
 from offby.aggregates.sums import Aggregates, SliceSums
+from offby.budget import Budget
 from offby.config.settings import SliceSpec
 from offby.engine.passes import Passes
 from offby.engine.profile.slicings import Edges, FittedKeys
@@ -95,7 +96,7 @@ def measure_levels(
         if isinstance(found, Scales):
             columns |= {SCALE: found.mean_absolute, RMS_SCALE: found.root_mean_square}
         at_level = settings_at(settings, level, found if isinstance(found, str) else None)
-        return _with_shared_periods(_measured(at_level, level, pa.table(columns), needs), rows)
+        return _with_shared_periods(_measured(at_level, level, pa.table(columns), needs, passes.budget), rows)
 
     return SummedLevels(dict(zip(slicings, ordered_map(measured, levels, passes.threads), strict=True)), fitted.edges)
 
@@ -153,10 +154,12 @@ def _moments(key: GroupKey, labels: pa.Array) -> pa.Array:
     return pa.array(np.array(starts).astype("datetime64[s]"))
 
 
-def _measured(settings: ResolvedSettings, level: Level, table: pa.Table, needs: Sequence[Needs]) -> Evidence:
+def _measured(
+    settings: ResolvedSettings, level: Level, table: pa.Table, needs: Sequence[Needs], budget: Budget
+) -> Evidence:
     requirements, label = requirements_of(settings), f"the sums of the level {level.name}"
     source = Source.of(label, [FrameFile(table, label)], needs_of(settings, requirements))
-    passes = Passes(source, Validator.for_source(requirements, source), Threads(1), 1)
+    passes = Passes(source, Validator.for_source(requirements, source), Threads(1), 1, budget)
     design = replace(design_of(settings, passes, {}, ()), history=None)
     return measure(settings, design, needs, passes, ValidationReport(), list)
 

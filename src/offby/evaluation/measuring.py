@@ -6,20 +6,24 @@ from itertools import combinations
 
 from offby.aggregates.keys import ALL_ROWS, Blocks, GroupKey, HoldoutSplit, Names, Slicing
 from offby.aggregates.plan import MAX_SLICES, HistoryPlan, SlicingPlan
+from offby.budget import gigabytes, slice_bytes
 from offby.config.settings import Config
 from offby.engine.passes import Passes
 from offby.engine.profile.blocks import Timeline, Window, find_clusters, find_timeline
 from offby.engine.profile.slicings import Edges, FittedKeys
-from offby.errors import InputRefused
+from offby.errors import ConfigError, InputRefused
 from offby.evaluation.evidence import Evidence, Slicings
 from offby.evaluation.settings import ResolvedSettings
 from offby.metrics.expression import ONE
 from offby.stats.plan import Plan
 from offby.validation.checks import Check
 from offby.validation.validator import ValidationReport
+from offby.words import count
 
 MAX_MODEL_SLICES = 2_000_000
 _MAX_SERIES_SLICES = 20_000_000
+_VALUE_LETTERS, _TEXT_COPIES = 25, 8
+_MOST_TEXT = 2e9  # bytes, in one Arrow column
 
 Needs = Callable[[ResolvedSettings, Plan], None]
 
@@ -71,6 +75,7 @@ def measure(
     plan.keeps_every_value = passes.keeps_every_value
     for ask in (Evidence.needs, *needs):
         ask(settings, plan)
+    _require_room_for_large_errors(plan, settings, passes)
     found = passes.aggregate(plan, report)
     evidence = Evidence(
         settings,
@@ -108,6 +113,7 @@ def _blocks(config: Config, clusters: list[Blocks], timeline: Timeline | None) -
 def _plan(settings: ResolvedSettings, design: Design) -> Plan:
     holdout = design.holdout if settings.cost else None  # only offsets are fitted on a half
     plan, slicings = Plan(settings.actual, settings.weight, design.blocks, holdout, design.history), design.slicings
+    plan.slice_bytes = slice_bytes(len(settings.models), len(settings.metrics), len(settings.costs))
     most = min(MAX_SLICES, MAX_MODEL_SLICES // len(settings.models))
     for slicing in slicings.searched:
         is_shown = slicing in slicings.shown
@@ -119,6 +125,21 @@ def _plan(settings: ResolvedSettings, design: Design) -> Plan:
         has_quantiles = any(score.quantiles for score in settings.scores(settings.shown_over_time))
         plan.slice_by(slicings.timeline, SlicingPlan(by_block=False, quantiles=has_quantiles))
     return plan
+
+
+def _require_room_for_large_errors(plan: Plan, settings: ResolvedSettings, passes: Passes) -> None:
+    """Each model's rows list every model's prediction, so they grow with the square of the models."""
+    if not (keep := plan.rows_to_keep):
+        return
+    listed = min(keep.top, passes.source.rows) * len(keep.errors)
+    names = (*(model.name for model in settings.point_models), *keep.context)
+    text = listed * sum(len(name) + _VALUE_LETTERS for name in names)
+    if text > _MOST_TEXT or _TEXT_COPIES * text > passes.budget.room:
+        size, advice = gigabytes(text), "" if text > _MOST_TEXT else f" {passes.budget.advice()}"
+        raise ConfigError(
+            f"The {keep.top:,} largest errors of {count(len(settings.point_models), 'model')} would be a table of "
+            f"{size}, which is too large. Lower `large_errors.top`.{advice}"
+        )
 
 
 def _knows_without_outcome(slicing: Slicing, settings: ResolvedSettings) -> bool:

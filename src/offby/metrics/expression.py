@@ -6,7 +6,7 @@ equal keys, so whatever two metrics or two models have in common is computed and
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -122,6 +122,12 @@ def apply(op: Any, *args: Node) -> Node:
     if op is np.subtract and args[1] == ZERO:
         return args[0]
     return Node(op, *args)
+
+
+def in_halves(combine: Callable[[Any, Any], Any], terms: Sequence[Any]) -> Any:
+    """As `reduce`, but the formula stays shallow however many terms there are."""
+    half = len(terms) // 2
+    return combine(in_halves(combine, terms[:half]), in_halves(combine, terms[half:])) if half else terms[0]
 
 
 def additive_parts(node: Node) -> list[tuple[float, Node]]:

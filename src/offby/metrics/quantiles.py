@@ -1,13 +1,12 @@
 """Metrics of quantile predictions."""
 
-from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from offby.metrics.definition import Best, Domain, Metric, Unit
-from offby.metrics.expression import Floats, Truths
+from offby.metrics.expression import Floats, Truths, in_halves
 from offby.metrics.point import NON_NEGATIVE, absolute_actual
 from offby.metrics.rows import Rows
 
@@ -30,11 +29,11 @@ def _band(rows: Rows, nominal: float) -> _Band:
 
 def is_crossed(rows: Rows) -> Any:
     crossings = [rows.quantile(low) > rows.quantile(high) for low, high in pairwise(rows.levels)]
-    return reduce(np.logical_or, crossings) if crossings else 0
+    return in_halves(np.logical_or, crossings) if crossings else 0
 
 
 def _mean_pinball(rows: Rows) -> Floats:
-    return reduce(np.add, [_pinball(rows, level) for level in rows.levels]) * (1 / len(rows.levels))
+    return in_halves(np.add, [_pinball(rows, level) for level in rows.levels]) * (1 / len(rows.levels))
 
 
 def pinball(level: float | None = None) -> Metric:

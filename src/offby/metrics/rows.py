@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from offby.errors import ConfigError
-from offby.metrics.expression import Floats, Node, Traced, as_node
+from offby.metrics.expression import Floats, Node, Traced, as_node, in_halves
 
 NO_POINT = "the model has bounds, and no point prediction"
 
@@ -97,7 +97,7 @@ class Rows:
     def has_quantiles(self) -> Any:
         """True in the rows that have all of them."""
         present = [self.quantile(level) == self.quantile(level) for level in self.levels]
-        return reduce(np.logical_and, present) if self._model.band_is_optional else True
+        return in_halves(np.logical_and, list(present)) if self._model.band_is_optional else True
 
     def scale(self, *, rms: bool = False) -> Floats:
         """The series' naive in-sample error: its mean absolute size, or its root mean square."""

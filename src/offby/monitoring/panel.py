@@ -54,7 +54,8 @@ class _Cells:
     """Of one slicing, from runs that have the same recipes."""
 
     run: RunSums  # one of them
-    table: pa.Table
+    table: pa.Table  # of all slicings
+    rows: Ints
     places: Ints  # in a panel's flattened matrix
 
 
@@ -98,10 +99,10 @@ class DataHistory:
         for cells in parts:
             recipe = cells.run.contents.recipe(self._name_in(cells.run, series.model) or "", series.metric)
             numerator, denominator, squares, outside = (
-                evaluate(total, cells.table)
+                evaluate(total, cells.table, cells.rows)
                 for total in (recipe.numerator, recipe.denominator, recipe.squares, recipe.outside)
             )
-            counts = (cells.table[name].to_numpy() for name in (ROWS, WITHOUT_OUTCOME))
+            counts = (cells.table[name].to_numpy().take(cells.rows) for name in (ROWS, WITHOUT_OUTCOME))
             for total, values in zip(
                 sums, (*counts, np.where(outside > 0, np.nan, numerator), denominator, squares), strict=True
             ):
@@ -151,15 +152,16 @@ class DataHistory:
         return found
 
     def _of_slicing(self, periods: tuple[Period, ...], slicing: str) -> tuple[pa.Array, list[_Cells]]:
-        tables = [(run, table.filter(pc.equal(table["slicing"], slicing))) for run, table in self._tables(periods)]
-        named = [table["labels"].combine_chunks() for _, table in tables]
+        tables = self._tables(periods)
+        chosen = [np.flatnonzero(pc.equal(table["slicing"], slicing).to_numpy()) for _, table in tables]
+        named = [table["labels"].take(rows).combine_chunks() for (_, table), rows in zip(tables, chosen, strict=True)]
         distinct = {label for part in named for label in part.unique().to_pylist()}
         distinct |= {""} if slicing == OVERALL else set()  # also where no period has rows
         labels = pa.array(sorted(distinct, key=natural_key), pa.string())
         parts = []
-        for (run, table), part in zip(tables, named, strict=True):
-            rows = pc.index_in(part.dictionary, labels).take(part.indices).to_numpy()
-            parts.append(_Cells(run, table, rows.astype(np.int64) * len(periods) + table["column"].to_numpy()))
+        for (run, table), rows, part in zip(tables, chosen, named, strict=True):
+            slices = pc.index_in(part.dictionary, labels).take(part.indices).to_numpy().astype(np.int64)
+            parts.append(_Cells(run, table, rows, slices * len(periods) + table["column"].to_numpy().take(rows)))
         return labels, parts
 
 

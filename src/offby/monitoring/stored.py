@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from offby import periods
 from offby.aggregates.periods import Extent, Piece
-from offby.metrics.expression import Floats
+from offby.metrics.expression import Floats, Ints
 from offby.metrics.ratios import Form
 
 _METADATA = b"offby.period_sums"
@@ -30,8 +30,8 @@ class Recipe:
     outside: Sum = ()  # the rows that leave it undefined
 
 
-def evaluate(total: Sum, cells: pa.Table) -> Floats:
-    return sum((factor * cells[term].to_numpy() for factor, term in total), np.zeros(len(cells)))
+def evaluate(total: Sum, cells: pa.Table, rows: Ints) -> Floats:
+    return sum((factor * cells[term].to_numpy().take(rows) for factor, term in total), np.zeros(len(rows)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,10 @@ class RunSums:
     outline: Mapping[str, Any]
     read_contents: Callable[[], Contents]
     read_cells: Callable[[Collection[int]], pa.Table]  # at least those of these pieces
+
+    @classmethod
+    def of_table(cls, run_id: str, outline: Mapping[str, Any], table: pa.Table) -> "RunSums":
+        return cls(run_id, outline, lambda: Contents.from_metadata(table.schema.metadata), lambda _: table)
 
     @cached_property
     def contents(self) -> Contents:

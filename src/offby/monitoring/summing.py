@@ -81,7 +81,7 @@ def tonight(evidence: Evidence, config: Mapping[str, Any], run_id: str) -> Tonig
     }
     contents = Contents.of(summed.pieces, recipes)
     table = _table(evidence, slicings, recipes, len(summed.pieces)).replace_schema_metadata(contents.as_metadata())
-    return Tonight(RunSums(run_id, outline, lambda: contents, lambda _: table), table)
+    return Tonight(RunSums.of_table(run_id, outline, table), table)
 
 
 def _followed(settings: ResolvedSettings, reported: Sequence[Metric]) -> list[Metric]:

@@ -37,9 +37,8 @@ def not_a_number(column: str, decimal_mark: str | None = None) -> Violation:
 
 def not_a_time(column: str) -> Violation:
     what = f'something other than a date or time in "{column}"'
-    return Violation(
-        "time", column, what, "For an unusual spelling, set `time_format` (--time-format).", shows_value=True
-    )
+    advice = "Years run from 1 to 9999. For an unusual spelling, set `time_format` (--time-format)."
+    return Violation("time", column, what, advice, shows_value=True)
 
 
 def no_key(column: str) -> Violation:

@@ -24,6 +24,9 @@ from offby.reading.values import (
 
 WALL_CLOCK, INSTANT = pa.timestamp("us"), pa.timestamp("us", "UTC")
 
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # from 1970
+# Nanoseconds reach only from 1677 to 2262.
+_TICKS_PER_DAY = {"date32[day]": 1, "s": 86_400, "date64[ms]": 86_400_000, "ms": 86_400_000, "us": 86_400_000_000}
 _OFFSET = r"(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
 _PARTS = (
     r"(?i)^(?P<date>.*?)(?:[T ,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
@@ -98,6 +101,8 @@ def to_times(array: pa.Array, time_format: TimeFormat) -> Times:
         return Times(pc.add(instants.cast(WALL_CLOCK), offsets.fill_null(0)), offsets)
     if is_time(array.type) or array.type == pa.null():
         array = decoded(array)
+        if (beyond := _beyond_the_calendar(array)) is not None:
+            return Times(to_times(pc.if_else(beyond, None, array), time_format).local, unreadable=beyond)
         if getattr(array.type, "unit", None) == "ns":
             array = pc.floor_temporal(array.cast(pa.timestamp("ns")), unit="microsecond").cast(array.type)
         return Times(array.cast(pa.timestamp("us", getattr(array.type, "tz", None))))
@@ -113,6 +118,22 @@ def to_times(array: pa.Array, time_format: TimeFormat) -> Times:
     wrong = truths(pc.and_(times.local.is_null(), text.is_valid()))[codes]
     offsets = None if times.offsets is None else times.offsets.take(codes)
     return Times(times.local.take(codes), offsets, wrong if wrong.any() else None)
+
+
+def _beyond_the_calendar(times: pa.Array) -> Truths | None:
+    """The rows outside the years 1 to 9999, on any clock that their zone may show."""
+    per_day = _TICKS_PER_DAY.get(getattr(times.type, "unit", None) or str(times.type))
+    if not per_day or times.null_count == len(times):
+        return None
+    ticks, margin = (
+        times.view(pa.int32() if times.type == pa.date32() else pa.int64()),
+        bool(getattr(times.type, "tz", None)),
+    )
+    start, stop = (_FIRST_DAY + margin) * per_day, (_LAST_DAY + 1 - margin) * per_day
+    ends = pc.min_max(ticks).as_py()
+    if start <= ends["min"] and ends["max"] < stop:
+        return None
+    return truths(pc.or_(pc.less(ticks, start), pc.greater_equal(ticks, stop)))
 
 
 def iso_times(text: pa.Array) -> Times | None:

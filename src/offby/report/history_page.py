@@ -19,7 +19,7 @@ from offby.report.sections.recommendation import Recommendation
 from offby.report.sections.runs import Runs
 from offby.results.history import History
 from offby.results.recency import Record, has_later_data
-from offby.results.run import run_of
+from offby.results.run import Run
 from offby.storage import Location, reading, replace_file
 
 INDEX = "index.html"
@@ -27,21 +27,21 @@ INDEX = "index.html"
 _ANY_ZONE = timedelta(days=1)
 
 
-def keep_current(folder: Location, with_report: bool) -> None:
+def keep_current(folder: Location, run: Run, with_report: bool) -> None:
     """After a run is stored, which this must not fail. A run without a report only renews a page that is there."""
     try:
         with reading(folder):
             is_wanted = with_report or folder.fs.get_file_info((folder / INDEX).path).type == FileType.File
         if is_wanted:
-            publish(folder)
+            publish(folder, run)
     except OffbyError as error:
         logging.getLogger("offby").warning("The run is stored, but the history page is not renewed. %s", error)
 
 
 @np.errstate(all="ignore")  # an undefined value is NaN here, and is shown as a dash
-def publish(folder: Location) -> None:
+def publish(folder: Location, at_hand: Run) -> None:
     """Whoever writes the page looks again afterwards, so the last to write has seen every run. That needs no lock."""
-    history, shown = History(folder), None
+    history, shown = History(folder, at_hand), None
     while (stored := [record["run_id"] for record in history.records()]) != shown and stored:
         replace_file(folder / INDEX, _page(history).encode())
         history, shown = history.anew(), [run_id for run_id in stored if run_id not in history.skipped]
@@ -76,7 +76,7 @@ def _is_misdated(record: Record) -> bool:
 def _rendered(history: History, sums: list[RunSums]) -> str:
     if not (records := list(history.records())):
         raise OffbyError(f"No run in {history.folder} can be read.")
-    digest = Digest(run_of(_present(records)))
+    digest = Digest(history.run(_present(records)))
     own = next((run for run in sums if run.run_id == digest.record["run_id"]), None)
     periods = Periods(digest, DataHistory(sums, own)) if own else None
     recommendation = Recommendation(digest)

@@ -20,7 +20,7 @@ from offby.monitoring.stored import RunSums
 from offby.parallel import ordered_map
 from offby.results.period_sums import DamagedSums, stored_sums
 from offby.results.recency import Record, data_end, has_later_data, last_period
-from offby.results.run import PERIOD_SUMS, RECORD, read_record, read_table
+from offby.results.run import PERIOD_SUMS, RECORD, Run, read_record, read_table, run_of
 from offby.storage import Location, reading
 from offby.words import listing
 
@@ -41,8 +41,9 @@ def _folders(location: Location) -> list[str]:
 
 
 class History:
-    def __init__(self, folder: Location | None) -> None:
-        """`folder` is OUTPUT/NAME. Without one there is no history."""
+    def __init__(self, folder: Location | None, at_hand: Run | None = None) -> None:
+        """`folder` is OUTPUT/NAME. Without one there is no history. One of its runs may be `at_hand`, in memory."""
+        self._at_hand = {at_hand.record["run_id"]: at_hand} if at_hand else {}
         self.folder, self._read = folder, dict[str, Record | None]()
         self.skipped: dict[str, str] = {}  # the runs that could not be used, each with a warning
 
@@ -64,7 +65,7 @@ class History:
 
     def anew(self) -> "History":
         """With any runs that have been stored since this one was listed. No record is read twice."""
-        fresh = History(self.folder)
+        fresh = History(self.folder, *self._at_hand.values())
         fresh._read = {run_id: record for run_id, record in self._read.items() if record or run_id in self.skipped}
         fresh.skipped = dict(self.skipped)
         return fresh
@@ -140,8 +141,16 @@ class History:
 
     def sums(self) -> list[RunSums]:
         """Of the runs that have any, newest first."""
-        folder, outlined = self.folder, (record for record in self.records() if record.get("history"))
-        return [stored_sums(folder / record["run_id"] / PERIOD_SUMS, record) for record in outlined if folder]
+        return [self._sums(record) for record in self.records() if record.get("history")]
+
+    def run(self, record: Record) -> Run:
+        return self._at_hand.get(record["run_id"]) or run_of(record)
+
+    def _sums(self, record: Record) -> RunSums:
+        assert self.folder
+        if (table := self.run(record).period_sums) is not None:
+            return RunSums.of_table(record["run_id"], record["history"], table)
+        return stored_sums(self.folder / record["run_id"] / PERIOD_SUMS, record)
 
     def with_sums(self, use: Callable[[list[RunSums]], T]) -> T:
         """What `use` makes of them. It is called again without any run whose sums turn out to be damaged."""

@@ -78,7 +78,9 @@ def run_key(config: Config, inputs: list[Input]) -> str | None:
     ]
     if None in prints or any(reference is not None and not isinstance(reference, str) for reference in own):
         return None
-    deciding = {key: value for key, value in settings(config).items() if key not in ("threads", "dask", "schedule")}
+    deciding = {
+        key: value for key, value in settings(config).items() if key not in ("threads", "memory", "dask", "schedule")
+    }
     sources = [hashlib.sha256(code.source_of(reference) or b"").hexdigest() for reference in own]
     return hashlib.sha256(json.dumps([__version__, deciding, prints, sources], sort_keys=True).encode()).hexdigest()[
         :32

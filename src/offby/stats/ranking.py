@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import combinations
 
 import numpy as np
 
 from offby.aggregates.plan import COUNTED
 from offby.metrics.definition import Best, Metric, Score, score
-from offby.metrics.expression import ONE, ZERO, Node, apply
+from offby.metrics.expression import ONE, ZERO, Node, apply, in_halves
 from offby.metrics.rows import Model, trace
 from offby.stats.comparisons import compare
 from offby.stats.inference import holm
@@ -120,7 +119,7 @@ def _differs(a: Model, b: Model) -> Node:
     if list(dict(a.quantiles)) != list(dict(b.quantiles)) and max(len(a.quantiles), len(b.quantiles)) > 1:
         return ONE
     pairs = {(a.prediction, b.prediction), *zip(dict(a.quantiles).values(), dict(b.quantiles).values(), strict=False)}
-    return reduce(lambda x, y: Node(np.logical_or, x, y), sorted((Node(np.not_equal, *p) for p in pairs), key=str))
+    return in_halves(lambda x, y: Node(np.logical_or, x, y), sorted((Node(np.not_equal, *p) for p in pairs), key=str))
 
 
 def _loses(a: Score, b: Score) -> Node:

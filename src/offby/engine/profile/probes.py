@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from offby.aggregates.keys import GroupKey
-from offby.engine.distribution import Distributions
+from offby.engine.distribution import distributions
 from offby.engine.grouping import observed_labels
 from offby.engine.passes import Passes
+from offby.metrics.expression import ONE, Node
 from offby.reading.batch import Batch
+
+_CENTRED = Node("(centred)")
 
 
 @dataclass
@@ -39,15 +42,17 @@ class Labels:
 class ColumnProfile:
     """A column's distribution, measured from `centre`. Near that the logarithmic grid is fine, even for years."""
 
-    def __init__(self, column: str, rows: int, centre: float = 0.0) -> None:
-        self.column, self.centre, self.distribution = column, centre, Distributions([1], rows)
+    def __init__(self, column: str, exact: bool, centre: float = 0.0) -> None:
+        self.column, self.centre, self.exact = column, centre, exact
+        self.distribution = distributions({_CENTRED: [_CENTRED]}, ONE, exact)
         self.least, self.greatest, self.whole = math.inf, -math.inf, True
 
     def add(self, batch: Batch) -> None:
         values = batch.numbers(self.column)
         if len(values := values[np.isfinite(values)]):
             self._extend(values.min(), values.max(), bool((values == np.floor(values)).all()))
-            self.distribution.add([values - self.centre], [[values]], None, [np.zeros(len(values), np.int32)])
+            centred = values - self.centre
+            self.distribution.add(lambda _: centred, [np.zeros(len(values), np.int32)])
 
     def merge(self, other: "ColumnProfile") -> None:
         self._extend(other.least, other.greatest, other.whole)
@@ -58,7 +63,7 @@ class ColumnProfile:
         self.whole = self.whole and whole
 
     def quantiles(self, levels: Iterable[float]) -> list[float]:
-        [[histogram]] = self.distribution.histograms(0)
+        histogram = self.distribution.histogram(_CENTRED)
         return [self.centre + histogram.quantile(level) for level in levels]
 
     def edges(self, bins: int) -> tuple[float, ...]:
@@ -96,14 +101,14 @@ def find_labels(passes: Passes, keys: Iterable[GroupKey], most: int) -> dict[str
 
 
 def profile_columns(passes: Passes, columns: Iterable[str]) -> dict[str, ColumnProfile]:
-    return _look(passes, {column: partial(ColumnProfile, column, passes.source.rows) for column in columns})
+    return _look(passes, {column: partial(ColumnProfile, column, passes.keeps_every_value) for column in columns})
 
 
 def refined(passes: Passes, profiles: Mapping[str, ColumnProfile]) -> dict[str, ColumnProfile]:
     """The profiles, with those that are on the grid measured again from their median."""
     again = {}
     for column, profile in profiles.items():
-        if not profile.distribution.exact and profile.least < profile.greatest:
+        if not profile.exact and profile.least < profile.greatest:
             [median] = profile.quantiles([0.5])
-            again[column] = partial(ColumnProfile, column, passes.source.rows, float(f"{median:.9g}"))  # without noise
+            again[column] = partial(ColumnProfile, column, False, float(f"{median:.9g}"))  # without noise
     return {**profiles, **_look(passes, again)}

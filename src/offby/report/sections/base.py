@@ -6,6 +6,7 @@ from offby.report.digest import Digest
 from offby.report.grids import MODELS_ACROSS
 from offby.words import BIN
 
+MOST_CHARTS = 24  # of metrics; a model of many quantiles has hundreds
 _NO_ZONE = len("2000-01-01 00:00")
 
 

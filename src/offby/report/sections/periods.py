@@ -21,7 +21,7 @@ from offby.periods import bounds, in_words
 from offby.report.charts import Chart, Point, Style
 from offby.report.digest import Digest
 from offby.report.grids import Cell, Grid, heads
-from offby.report.sections.base import Section, time_axis
+from offby.report.sections.base import MOST_CHARTS, Section, time_axis
 from offby.report.slice_order import labels_in_words, slice_keys
 from offby.words import count, metric_heading, metric_value
 
@@ -67,6 +67,9 @@ class Periods(Section):
         ledger, reasons = self._history.ledger(series[0]), (not_compared(self._history, one) for one in series)
         first = self._shown(ledger).periods[self._shown(ledger).last[0]]
         earlier = [f"the {self.by}s before {first.label}"] * bool(ledger.start < ledger.start_of(first))
+        earlier += [f"{len(self.metrics) - MOST_CHARTS:,} of {len(self.metrics):,} metrics"] * bool(
+            self.metrics[MOST_CHARTS:]
+        )
         return [*earlier, *dict.fromkeys(why for some in reasons for why in some)]
 
     def _series(self, models: list[str], metric: str, slicing: str = OVERALL) -> list[Series]:
@@ -85,7 +88,9 @@ class Periods(Section):
 
     def charts(self) -> Iterator[Chart]:
         return (
-            self._chart(metric, series) for metric in self.metrics if (series := self._series(self.plotted, metric))
+            self._chart(metric, series)
+            for metric in self.metrics[:MOST_CHARTS]
+            if (series := self._series(self.plotted, metric))
         )
 
     def _chart(self, metric: str, lines: list[Series]) -> Chart:

@@ -6,7 +6,7 @@ from itertools import islice
 from offby.report.charts import Chart
 from offby.report.digest import Digest
 from offby.report.grids import Cell, Grid, heads
-from offby.report.sections.base import Section
+from offby.report.sections.base import MOST_CHARTS, Section
 from offby.report.sections.changes import by_run
 from offby.results.history import History
 from offby.results.recency import Record
@@ -69,7 +69,7 @@ class Runs(Section):
 
     def charts(self, without: Collection[str]) -> Iterator[Chart]:
         """Each metric but those, in the runs in which it means the same."""
-        for metric in sorted(self.digest.record["metrics"], key=lambda name: name != self.digest.metric):
+        for metric in sorted(self.digest.record["metrics"], key=lambda name: name != self.digest.metric)[:MOST_CHARTS]:
             runs = (
                 []
                 if metric in without
