@@ -15,7 +15,6 @@ from offby.config.settings import Config
 from offby.decision import stored as decision
 from offby.engine.passes import Nothing, Passes
 from offby.engine.runner import Progress, Runner, Threads
-from offby.errors import ConfigError
 from offby.evaluation.answers import Answers, answer_all
 from offby.evaluation.columns import needs_of, requirements_of
 from offby.evaluation.evidence import Evidence
@@ -148,21 +147,21 @@ class OpenRows:
 @contextmanager
 def open_rows(config: Config, inputs: list[Input], progress: Progress | None = None) -> Iterator[OpenRows]:
     """The input as wide rows that can be read again and again, until the block ends."""
-    threads, report = _threads(config), ValidationReport()
+    threads, report, budget = _threads(config), ValidationReport(), Budget.of(config.memory)
     with ExitStack() as stack:
         with warming.warming_up():
-            dataset = stack.enter_context(Dataset.opened(config, inputs, threads))
+            cluster = None
+            if config.dask:
+                from offby.engine.cluster.connection import connect
+                from offby.engine.cluster.runner import Cluster
+
+                cluster = Cluster(stack.enter_context(connect(config.dask, threads)), progress)
+            dataset = stack.enter_context(Dataset.opened(config, inputs, threads, cluster))
             settings = ResolvedSettings.of(dataset.config, dataset.sides)
             requirements, levels = requirements_of(settings), levels_of(settings)
             source = dataset.source(needs_of(settings, requirements), fallbacks_of(settings.models, dataset.config))
-        runner: Runner = Threads(threads, progress)
-        if config.dask:
-            if dataset.staged and config.dask != "local":
-                raise ConfigError("A remote Dask cluster reads wide parquet only. Use `--dask local` for this layout.")
-            from offby.engine.cluster import connect
-
-            runner = stack.enter_context(connect(config.dask, threads, progress))
-        passes = Passes(source, Validator.for_source(requirements, source), runner, threads, Budget.of(config.memory))
+        runner: Runner = cluster or Threads(threads, progress)
+        passes = Passes(source, Validator.for_source(requirements, source), runner, threads, budget)
         if config.own_schema:
             from offby.engine.schema_pass import check_own_schema
 

@@ -19,9 +19,10 @@ from offby.reading.matching.feeds import Feed
 from offby.reading.matching.matcher import Matched, Matcher
 from offby.reading.opening import Opened, Opener
 from offby.reading.partitions import meaning
-from offby.reading.source import Needs, Source, distinct_labels, no_columns
+from offby.reading.source import Needs, Source, no_columns
 from offby.reading.staging import MAX_THREADS, Scratch
 from offby.reading.time_columns import with_times
+from offby.reading.workers import Here, Workers, distinct_labels
 from offby.signals import cleaning_up_on_sigterm
 from offby.storage import Location, writing
 from offby.words import listing, sentence
@@ -32,8 +33,11 @@ SCALE, RMS_SCALE = "(scale)", "(rms scale)"
 class Dataset:
     """The opened inputs."""
 
-    def __init__(self, config: Config, inputs: list[Input], threads: int, cleanup: ExitStack) -> None:
+    def __init__(
+        self, config: Config, inputs: list[Input], threads: int, cleanup: ExitStack, cluster: Workers | None
+    ) -> None:
         self.inputs, self._opener = inputs, Opener(config, Scratch(cleanup), min(threads, MAX_THREADS))
+        self._workers = cluster or Here(self._opener.scratch, self._opener.threads)
         self._opened = list(map(self._opener.open, inputs))
         self.predictions = [opened for opened in self._opened if opened.given.role == "predictions"]
         self.outcomes = next((opened for opened in self._opened if opened.given.role == "actuals"), None)
@@ -54,23 +58,18 @@ class Dataset:
 
     @classmethod
     @contextmanager
-    def opened(cls, config: Config, inputs: list[Input], threads: int) -> Iterator["Dataset"]:
+    def opened(cls, config: Config, inputs: list[Input], threads: int, cluster: Workers | None) -> Iterator["Dataset"]:
         """At the end, what was staged on disk is removed, and a file that has changed voids the result or refusal."""
         with cleaning_up_on_sigterm(), ExitStack() as cleanup:
             dataset = None
             try:
-                yield (dataset := cls(config, inputs, threads, cleanup))
+                yield (dataset := cls(config, inputs, threads, cleanup, cluster))
             except InputRefused as refusal:
                 _check_unchanged(inputs)
                 if dataset and (likely_causes := dataset.mismatches()):
                     raise InputRefused(f"{likely_causes[0]}\n{refusal}") from None
                 raise
             _check_unchanged(inputs)
-
-    @property
-    def staged(self) -> bool:
-        """Whether the rows are read from copies on this machine's disk."""
-        return self._opener.scratch.used
 
     @property
     def skipped(self) -> list[Location]:
@@ -131,7 +130,7 @@ class Dataset:
         names = [opened.given.model for opened in self.predictions]
         if columns.model:
             source = self._opener.source(self.predictions[0], _only_models(columns.model))
-            names = [*distinct_labels(source, columns.model, MAX_MODELS, self._opener.threads)]
+            names = [*distinct_labels(source, columns.model, MAX_MODELS, self._workers)]
             if len(names) > MAX_MODELS:
                 raise InputRefused(
                     f'Refused {source.label}: "{columns.model}" names more than {MAX_MODELS} models, the limit.'
@@ -149,7 +148,7 @@ class Dataset:
         """A long file that is read by convention alone would have its models scored as one."""
         opened, [column] = self.predictions[0], self.config.columns.predictions
         if "model" not in roles.mentioned(self.config) and all(find_column(file, "model") for file in opened.files):
-            names = distinct_labels(self._opener.source(opened, _only_models("model")), "model", 1, 1)
+            names = distinct_labels(self._opener.source(opened, _only_models("model")), "model", 1, self._workers)
             if len(names) > 1:
                 raise InputRefused(
                     f'Refused {opened.given.label}: "model" has several values ({listing(names, 3)}). If they are the '
@@ -177,7 +176,7 @@ class Dataset:
         if self.outcomes:
             feeds.append(Feed(sources[-1], in_window=self._in_window(self.outcomes.given)))
         sides = {name or "": names for name, names in self.sides.items()}
-        self.matched = Matcher(feeds, sides, needs, self._opener.scratch, self._opener.threads).match()
+        self.matched = Matcher(feeds, sides, needs, self._workers).match()
         return self.matched.source
 
     def _needs_of(self, opened: Opened, shared: Needs) -> Needs:

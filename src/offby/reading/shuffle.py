@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,15 +23,35 @@ from offby.reading.staging import Scratch
 PARTITION_BYTES = 16 << 20  # the aim; one of over three times that is split again
 _MOST_OPEN_FILES = 128
 _BITS = 16  # of the hash, for each round of splitting
+MOST_PARTITIONS = 1 << _BITS
 
 Key = Callable[[pa.RecordBatch], Hashes]
 
 
+class Rows(Protocol):
+    """Those of one partition, wherever they are held."""
+
+    @property
+    def streams(self) -> list[int]: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def oversized(self) -> bool: ...
+    def batches(self, stream: int) -> Iterator[pa.RecordBatch]: ...
+    def read(self, stream: int) -> pa.RecordBatch: ...
+
+
 @dataclass
 class Partition:
+    """On disk."""
+
     files: dict[int, str] = field(default_factory=dict)  # by stream
     rows: int = 0
     size: int = 0  # in bytes
+
+    @property
+    def streams(self) -> list[int]:
+        return sorted(self.files)
 
     @property
     def oversized(self) -> bool:
@@ -74,7 +95,7 @@ class Shuffle:
 
         def scatter(batches: Iterable[pa.RecordBatch]) -> None:
             for batch in filter(len, batches):
-                for number, piece in self._split(batch):
+                for number, piece in split(batch, self._key, len(self._partitions), self._depth):
                     write(number, piece)
 
         with ExitStack() as opened:
@@ -95,16 +116,17 @@ class Shuffle:
             elif partition.rows:
                 yield partition
 
-    def _split(self, batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-        count = len(self._partitions)
-        if count == 1:
-            yield 0, batch
-            return
-        partitioned = by_partition(self._key(batch), _BITS * self._depth, count)
-        ordered = pc.take(batch, partitioned.rows, boundscheck=False)
-        for number, (start, stop) in enumerate(pairwise(partitioned.bounds.tolist())):
-            if stop > start:
-                yield number, ordered.slice(start, stop - start)
+
+def split(batch: pa.RecordBatch, key: Key, count: int, depth: int = 0) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The batch's piece of each of so many partitions, by their numbers. Each `depth` uses other bits of the hash."""
+    if count == 1:
+        yield 0, batch
+        return
+    partitioned = by_partition(key(batch), _BITS * depth, count)
+    ordered = pc.take(batch, partitioned.rows, boundscheck=False)
+    for number, (start, stop) in enumerate(pairwise(partitioned.bounds.tolist())):
+        if stop > start:
+            yield number, ordered.slice(start, stop - start)
 
 
 def _joined(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

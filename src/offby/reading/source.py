@@ -8,21 +8,18 @@ from itertools import pairwise
 import pyarrow as pa
 
 from offby.errors import InputRefused
-from offby.parallel import ordered_map
 from offby.reading import files as file_module
 from offby.reading.batch import Batch, Layout, Origin
 from offby.reading.files import Described, File, Fragment, find_column, renamed
 from offby.reading.values import (
     OFFSET_TIME,
     common_type,
-    encode,
     is_fractional,
     is_number,
     is_text,
     is_time,
     may_hold_numbers,
     to_text,
-    used,
 )
 from offby.words import count, listing, suggestion
 
@@ -148,23 +145,6 @@ class Source:
     def batches(self, columns: Iterable[str]) -> Iterator[Batch]:
         columns = list(columns)
         return (batch for task in self.tasks() for batch in task.batches(columns))
-
-
-def distinct_labels(source: Source, column: str, most: int, threads: int) -> list[str]:
-    """A column's values as text, read until there are more than `most`."""
-
-    def of_task(task: Task) -> set[str]:
-        columns = (batch.column(column) for batch in task.batches([column]))
-        return {
-            label for column in columns for label in to_text(used(*encode(column))).drop_null()[: most + 1].to_pylist()
-        }
-
-    labels: set[str] = set()
-    for found in ordered_map(of_task, source.tasks(), threads):
-        labels |= found
-        if len(labels) > most:
-            break
-    return sorted(labels)
 
 
 def spelled_names(files: Sequence[Described], columns: list[str]) -> list[dict[str, str]]:

@@ -30,10 +30,6 @@ class Scratch:
         self._folder: Path | None = None
         _clear_abandoned_once()
 
-    @property
-    def used(self) -> bool:
-        return self._folder is not None
-
     def new_path(self) -> str:
         with self._lock:
             if self._folder is None:
@@ -46,7 +42,7 @@ class Scratch:
         path = self.new_path()
         with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
-        return StagedFile(path, label, batch.schema, first_row, len(batch))
+        return StagedFile(_OnDisk(path), label, batch.schema, first_row, len(batch))
 
 
 def _lock_of(folder: Path) -> AbstractContextManager[object]:
@@ -69,10 +65,19 @@ _clear_abandoned_once = cache(_clear_abandoned)
 
 
 @dataclass(frozen=True)
+class _OnDisk:
+    path: str
+
+    def __call__(self) -> pa.RecordBatch:
+        with pa.memory_map(self.path) as mapped:  # the mapping itself lasts as long as a batch refers to it
+            return pa.ipc.open_file(mapped).get_batch(0)
+
+
+@dataclass(frozen=True)
 class StagedFile:
     """A file that is its own only fragment."""
 
-    path: str
+    stored: Callable[[], pa.RecordBatch]  # gives its rows
     label: str  # of the user's file
     schema: pa.Schema
     first_row: int | None
@@ -101,8 +106,7 @@ class StagedFile:
         return [self] if self.rows else []
 
     def read(self, columns: Sequence[str], repetitive: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        with pa.memory_map(self.path) as mapped:  # the mapping itself lasts as long as a batch refers to it
-            whole = pa.ipc.open_file(mapped).get_batch(0)
+        whole = self.stored()
         for start in range(0, self.rows, rows):
             part = whole.slice(start, rows)
             arrays = [self.conversions[n](part[n]) if n in self.conversions else part[n] for n in columns]

@@ -1,8 +1,9 @@
 """The inputs of a match, and their rows in one form, where ids are equal however they were saved."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from offby.metrics.expression import Truths
 from offby.reading.batch import Batch
 from offby.reading.hashing import hash_rows
 from offby.reading.problems import Problems, Violation, no_key, not_a_number, not_a_time
-from offby.reading.source import Needs, Source
+from offby.reading.source import Needs, Source, Task
 from offby.reading.times import INSTANT
 from offby.reading.values import OFFSET_TIME, Vocabulary, common_type, encode, is_text, is_time, to_text, truths
 
@@ -21,6 +22,8 @@ Sides = Mapping[str, Mapping[str, str]]  # per model, {its column in the file: i
 
 # The names of a normalised batch. The id columns come first.
 SIDE, IN_WINDOW = "side", "in window"
+
+_CODING = threading.Lock()
 
 
 def shared(name: str) -> str:
@@ -47,6 +50,14 @@ class Feed:
         return self.side is None and not self.model_column
 
 
+@dataclass
+class Notes:
+    """On the rows of one task."""
+
+    problems: Problems = field(default_factory=Problems)
+    respelled_an_id: bool = False
+
+
 def comparable(column: pa.Array) -> pa.Array:
     return column.field("instant") if column.type == OFFSET_TIME else column
 
@@ -56,8 +67,8 @@ def id_hashes(id_count: int, rows: pa.RecordBatch) -> Hashes:
 
 
 class Normaliser:
-    def __init__(self, feeds: Sequence[Feed], sides: Sides, needs: Needs, ids_as_numbers: bool) -> None:
-        """With `ids_as_numbers`, the text `1.50` is the id `1.5`."""
+    def __init__(self, feeds: Sequence[Feed], sides: Sides, needs: Needs, ids_as_numbers: bool, may_code: bool) -> None:
+        """With `ids_as_numbers`, the text `1.50` is the id `1.5`. Only threads that share it `may_code` labels."""
         self.feeds, self.sides, self.ids = feeds, sides, needs.ids
         self.own = list(next(iter(sides.values())))
         of_models = {wide for names in sides.values() for wide in names.values()}
@@ -65,10 +76,18 @@ class Normaliser:
         self._numbers = set(needs.numbers) - {*needs.groups, *needs.ids}
         self.types = {name: self._type(name) for name in shared_names}
         # Small integers are much quicker to move and compare than the text that they stand for.
-        coded = (name for name in self.types if name in needs.groups and name not in needs.ids)
-        self.vocabularies = {name: Vocabulary() for name in coded if is_text(self.types[name])}
-        self.respelled_an_id, self._ids_as_numbers, self._lock = False, ids_as_numbers, threading.Lock()
+        self.labels = [
+            name
+            for name, kind in self.types.items()
+            if name in needs.groups and name not in needs.ids and is_text(kind)
+        ]
+        self.vocabularies = {name: Vocabulary() for name in self.labels if may_code}
+        self._ids_as_numbers = ids_as_numbers
         self._off_utc = {name: self._off_utc_source(name) for name in needs.ids if is_time(self.types[name])}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the lists of all files, which every worker would otherwise get with each task."""
+        return vars(self) | {"feeds": [replace(feed, source=replace(feed.source, fragments=())) for feed in self.feeds]}
 
     def row_bytes(self, feed: Feed) -> int:
         """An estimate."""
@@ -76,10 +95,17 @@ class Normaliser:
         sizes = (4 if name in self.vocabularies else 24 if is_text(kind) else 8 for name, kind in kinds.items())
         return sum(sizes) + (0 if feed.is_outcomes else 8 * len(self.own))
 
-    def rows(self, feed: Feed, batch: Batch, problems: Problems) -> pa.RecordBatch:
+    def prepare(self, number: int, task: Task) -> tuple[Iterator[pa.RecordBatch], Notes]:
+        """One task of the feed with this number. After a problem, its rows are read only to name the others."""
+        feed, notes = self.feeds[number], Notes()
+        batches = (self._rows(feed, batch, notes) for batch in task.batches(feed.source.needs.all))
+        return (rows for rows in batches if not notes.problems), notes
+
+    def _rows(self, feed: Feed, batch: Batch, notes: Notes) -> pa.RecordBatch:
+        problems = notes.problems
         batch = Batch(batch.data, replace(batch.layout, types={**batch.layout.types, **self.types}), batch.origins)
         present = (name for name in self.types if name in feed.source.layout.types)
-        columns = {shared(name): self._shared(batch, name, problems) for name in present}
+        columns = {shared(name): self._shared(batch, name, notes) for name in present}
         keys = {name: columns[shared(name)] for name in self.ids}
         if feed.model_column:
             codes, models = encode(batch.column(feed.model_column))
@@ -119,15 +145,15 @@ class Normaliser:
         zoned = (holder for holder in self._holders(name) if _has_zone(holder.layout.types[name]))
         return next((source.label for source in zoned if not _is_utc(source.layout.types[name])), None)
 
-    def _shared(self, batch: Batch, name: str, problems: Problems) -> pa.Array:
-        kind = self.types[name]
+    def _shared(self, batch: Batch, name: str, notes: Notes) -> pa.Array:
+        kind, problems = self.types[name], notes.problems
         if name in self._numbers:
             values = self._number(batch, name, problems)
             return values.cast(pa.float32()) if batch.column(name).type == pa.float32() else values
         if name in self.vocabularies:
             codes, values = encode(batch.column(name))
             labels = to_text(values)
-            with self._lock:
+            with _CODING:
                 numbers = self.vocabularies[name].numbers(labels)
             return pa.array(numbers, mask=truths(labels.is_null()) if labels.null_count else None).take(codes)
         if name in batch.layout.time_formats:
@@ -137,7 +163,7 @@ class Normaliser:
         if kind == OFFSET_TIME:
             return batch.times(name).as_type(kind)
         keys = batch.keys(name)
-        return self._as_numbers(keys) if name in self.ids and is_text(kind) and self._ids_as_numbers else keys
+        return self._as_numbers(keys, notes) if name in self.ids and is_text(kind) and self._ids_as_numbers else keys
 
     def _number(self, batch: Batch, name: str, problems: Problems) -> pa.Array:
         """With NaN where it is missing."""
@@ -145,14 +171,14 @@ class Normaliser:
         problems.note(not_a_number(name), batch, unreadable, self.ids)
         return pa.array(values)
 
-    def _as_numbers(self, ids: pa.Array) -> pa.Array:
+    def _as_numbers(self, ids: pa.Array, notes: Notes) -> pa.Array:
         """Without zeros at the end of a fraction. With one at the start, an id is a code."""
         text = np.frombuffer(ids.buffers()[2] or b"", np.uint8)
         if not (text == ord(".")).any():
             return ids
         trimmed = pc.replace_substring_regex(ids, r"^(-?(?:0|[1-9]\d*))(?:(\.\d*[1-9])|\.)0*$", r"\1\2")
         if not trimmed.equals(ids):
-            self.respelled_an_id = True
+            notes.respelled_an_id = True
         return trimmed
 
 

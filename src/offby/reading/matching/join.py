@@ -14,10 +14,10 @@ from offby.metrics.expression import Ints, Truths
 from offby.reading.batch import Batch, Layout, Origin, join_keys
 from offby.reading.hashing import hash_rows
 from offby.reading.matching.agreement import reconcile
-from offby.reading.matching.feeds import IN_WINDOW, SIDE, Normaliser, comparable, own, shared
+from offby.reading.matching.feeds import IN_WINDOW, SIDE, Feed, Normaliser, comparable, own, shared
 from offby.reading.matching.overlap import FEW, Overlap
 from offby.reading.problems import Problems, Violation, lowest_ids, repeated_id
-from offby.reading.shuffle import Partition
+from offby.reading.shuffle import Rows
 from offby.reading.values import is_text, to_text, truths
 
 _OVERSIZED_PIECES = 4  # of a partition that one id has filled: enough to show that it repeats
@@ -82,13 +82,17 @@ class JoinResult(NamedTuple):
 class Joiner:
     def __init__(self, normaliser: Normaliser, label: str) -> None:
         self._normaliser, self._label = normaliser, label
-        self._feeds, self._ids, self._models = normaliser.feeds, normaliser.ids, list(normaliser.sides)
+        self._ids, self._models = normaliser.ids, list(normaliser.sides)
 
-    def join(self, partition: Partition) -> JoinResult:
+    @property
+    def _feeds(self) -> Sequence[Feed]:
+        return self._normaliser.feeds
+
+    def join(self, partition: Rows) -> JoinResult:
         """The wide rows, unless there are none or they are refused, and the account of them."""
         if partition.oversized and (refused := self._one_id(partition)):
             return JoinResult(None, refused)
-        data = {number: partition.read(number) for number in sorted(partition.files)}
+        data = {number: partition.read(number) for number in partition.streams}
         numbers, joined = self._id_numbers(data), Joined()
         sides = self._sides(data, numbers, joined)
         if joined.has_repeats:
@@ -100,9 +104,9 @@ class Joiner:
         wide = self._wide(sides, joined) if joined.predicted else None
         return JoinResult(None if joined.problems else wide, joined)
 
-    def _one_id(self, partition: Partition) -> Joined | None:
+    def _one_id(self, partition: Rows) -> Joined | None:
         """The refusal of an id that has more rows than fit in memory."""
-        heads = {feed: list(islice(partition.batches(feed), _OVERSIZED_PIECES)) for feed in sorted(partition.files)}
+        heads = {feed: list(islice(partition.batches(feed), _OVERSIZED_PIECES)) for feed in partition.streams}
         data, joined = {feed: pa.concat_batches(pieces) for feed, pieces in heads.items()}, Joined()
         self._sides(data, self._id_numbers(data), joined)
         for tally in joined.problems.found.values():
@@ -185,6 +189,8 @@ class Joiner:
                 stored = pa.int32() if name in normaliser.vocabularies else kind
                 agreed = self._agreed(name, values, columns, joined.problems)
                 columns[name] = pa.nulls(joined.predicted, stored) if agreed is None else agreed.cast(stored)
+                if name in normaliser.labels and name not in normaliser.vocabularies:
+                    columns[name] = columns[name].dictionary_encode()
         for picker, wide_names in zip(pickers, normaliser.sides.values(), strict=False):
             for name, wide_name in wide_names.items():
                 picked = picker(own(name))

@@ -3,21 +3,20 @@
 Every side's rows are shuffled by a hash of their id. Each partition is then joined on its own, and staged.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
 from offby.errors import InputRefused
-from offby.parallel import ordered_map
 from offby.reading.matching.feeds import Feed, Normaliser, Sides, id_hashes
 from offby.reading.matching.join import Joined, Joiner
 from offby.reading.matching.overlap import Overlap
 from offby.reading.problems import Problems
-from offby.reading.shuffle import Partition, Shuffle
-from offby.reading.source import Needs, Source, Task
-from offby.reading.staging import Scratch, StagedFile
+from offby.reading.source import Needs, Source
+from offby.reading.staging import StagedFile
+from offby.reading.workers import Exchange, Workers
 from offby.words import listing
 
 
@@ -30,20 +29,11 @@ class Matched:
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    """What is left of one partition: the file of its wide rows, and the account of them."""
-
-    file: StagedFile | None
-    joined: Joined
-
-
-@dataclass(frozen=True)
 class Matcher:
     feeds: Sequence[Feed]  # the outcomes last
     sides: Sides
     needs: Needs  # of the wide rows
-    scratch: Scratch
-    threads: int
+    workers: Workers
 
     @property
     def label(self) -> str:
@@ -51,14 +41,24 @@ class Matcher:
 
     def match(self, ids_as_numbers: bool = True) -> Matched:
         """Stage one wide row for each id, or refuse the inputs."""
-        normaliser = Normaliser(self.feeds, self.sides, self.needs, ids_as_numbers)
-        joiner = Joiner(normaliser, self.label)
-        files, total = [], Joined()
-        for outcome in ordered_map(partial(self._join, joiner), self._partitions(normaliser), self.threads):
-            files += [outcome.file] if outcome.file else []
-            total.merge(outcome.joined)
-        if total.has_repeats and normaliser.respelled_an_id:  # 1.1 and 1.10 in one file are codes after all
-            return self.match(ids_as_numbers=False)
+        normaliser = Normaliser(self.feeds, self.sides, self.needs, ids_as_numbers, self.workers.share_memory)
+        job = Exchange(
+            [feed.source for feed in self.feeds],
+            normaliser.prepare,
+            partial(id_hashes, len(self.needs.ids)),
+            sum(feed.source.rows * normaliser.row_bytes(feed) for feed in self.feeds),
+            Joiner(normaliser, self.label).join,
+            self.label,
+        )
+        exchanged, files, total, problems = self.workers.exchange(job), [], Joined(), Problems()
+        for notes in exchanged.notes:
+            problems.merge(notes.problems)
+        problems.refuse(self._rows)
+        for file, joined in exchanged.partitions:
+            files += [file] if file else []
+            total.merge(joined)
+        if total.has_repeats and any(notes.respelled_an_id for notes in exchanged.notes):
+            return self.match(ids_as_numbers=False)  # 1.1 and 1.10 in one file are codes after all
         total.problems.refuse(self._rows)
         if not total.predicted:
             raise InputRefused(f"Refused {self.label}: there are no rows with a prediction.")
@@ -70,28 +70,6 @@ class Matcher:
     @property
     def _rows(self) -> int:
         return sum(feed.source.rows for feed in self.feeds)
-
-    def _partitions(self, normaliser: Normaliser) -> Iterator[Partition]:
-        found: list[Problems] = []
-
-        def rows(feed: Feed, task: Task) -> Iterator[pa.RecordBatch]:
-            found.append(problems := Problems())
-            return (normaliser.rows(feed, batch, problems) for batch in task.batches(feed.source.needs.all))
-
-        size = sum(feed.source.rows * normaliser.row_bytes(feed) for feed in self.feeds)
-        shuffle = Shuffle(self.scratch, partial(id_hashes, len(self.needs.ids)), size, self.threads)
-        for number, feed in enumerate(self.feeds):
-            shuffle.add(number, (rows(feed, task) for task in feed.source.tasks()))
-        problems = Problems()
-        for of_task in found:
-            problems.merge(of_task)
-        problems.refuse(self._rows)
-        return shuffle.partitions()
-
-    def _join(self, joiner: Joiner, partition: Partition) -> _Outcome:
-        wide, joined = joiner.join(partition)
-        partition.remove()
-        return _Outcome(None if wide is None else self.scratch.stage(wide, self.label, None), joined)
 
     def _source(self, files: list[StagedFile], normaliser: Normaliser) -> Source:
         coded = pa.dictionary(pa.int32(), pa.string())
