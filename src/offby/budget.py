@@ -44,7 +44,7 @@ class Budget:
     def kept_rows(self, rows: int, columns: int) -> float | None:
         """What it takes to keep and sort every value, or None if that does not fit beside one thread."""
         size = rows * (8 * columns + _SORTED_ROW)
-        return size if size <= self.room - _THREAD else None
+        return size if size <= self.room - _thread(columns) else None
 
     def allowance(self, threads: int, columns: int, kept: float) -> "Allowance":
         """For a pass that reads so many columns, and keeps so much of the rows."""

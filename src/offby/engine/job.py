@@ -157,7 +157,11 @@ class Accumulator(CountsWithoutOutcome):
             self._overall += computed.overall
 
         def by_row(term: Node) -> Floats:
-            return batch.numbers(term.op) if term.is_column else computed.outputs[term]
+            if not term.is_column:
+                return computed.outputs[term]
+            values = batch.numbers(term.op)
+            # What is kept must not hold on to the reader's buffer, which may be twice as large.
+            return batch.once(("kept", term), values.copy) if self._job.keeps_every_value else values
 
         if plan.quantiles:
             self._quantiles.add(by_row, [self._slicings.slots(batch, source) for source in self._job.quantile_sources])
