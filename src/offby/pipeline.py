@@ -1,6 +1,6 @@
 """The stages of a run. The command line and the Python API call them in order, and the flow makes a task of each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -69,6 +69,7 @@ def score(config: Config, inputs: list[Input], history: History, progress: Progr
             rows.settings, rows.passes, history.bin_edges(), history.cuts() if rows.settings.config.columns.time else ()
         )
         needs = [*(analysis.needs for analysis in ANALYSES), summing.needs, decision.needs]
+        rows.await_libraries()
         evidence = measure(rows.settings, design, needs, rows.passes, rows.report, rows.checks)
         at_levels = [*(analysis.needs_at_levels for analysis in ANALYSES), decision.needs]
         summed = measure_levels(evidence, rows.levels, at_levels, rows.dataset, rows.passes, history.bin_edges())
@@ -128,6 +129,7 @@ def deliver(run: Run, output: str, with_report: bool) -> Run:
 def validate(config: Config, inputs: list[Input], progress: Progress | None = None) -> dict[str, Any]:
     """Only the input checks: the account of the rows, and the `checks` that need no score."""
     with open_rows(config, inputs, progress) as rows:
+        rows.await_libraries()
         rows.passes.validating([], Nothing, rows.report)
     return {"rows": record.rows(rows.dataset, rows.report), "checks": [check.as_row() for check in rows.checks()]}
 
@@ -139,6 +141,7 @@ class OpenRows:
     levels: list[Level]
     passes: Passes
     report: ValidationReport
+    await_libraries: Callable[[], object]  # before the pass that validates
 
     def checks(self) -> list[Check]:
         return input_checks(self.dataset, requirements_of(self.settings), self.report)
@@ -149,24 +152,25 @@ def open_rows(config: Config, inputs: list[Input], progress: Progress | None = N
     """The input as wide rows that can be read again and again, until the block ends."""
     threads, report, budget = _threads(config), ValidationReport(), Budget.of(config.memory)
     with ExitStack() as stack:
-        with warming.warming_up():
-            cluster = None
-            if config.dask:
-                from offby.engine.cluster.connection import connect
-                from offby.engine.cluster.runner import Cluster
+        await_libraries = stack.enter_context(warming.warming_up())
+        cluster = None
+        if config.dask:
+            from offby.engine.cluster.connection import connect
+            from offby.engine.cluster.runner import Cluster
 
-                cluster = Cluster(stack.enter_context(connect(config.dask, threads)), progress)
-            dataset = stack.enter_context(Dataset.opened(config, inputs, threads, cluster))
-            settings = ResolvedSettings.of(dataset.config, dataset.sides)
-            requirements, levels = requirements_of(settings), levels_of(settings)
-            source = dataset.source(needs_of(settings, requirements), fallbacks_of(settings.models, dataset.config))
+            cluster = Cluster(stack.enter_context(connect(config.dask, threads)), progress)
+        dataset = stack.enter_context(Dataset.opened(config, inputs, threads, cluster))
+        settings = ResolvedSettings.of(dataset.config, dataset.sides)
+        requirements, levels = requirements_of(settings), levels_of(settings)
+        source = dataset.source(needs_of(settings, requirements), fallbacks_of(settings.models, dataset.config))
         runner: Runner = cluster or Threads(threads, progress)
         passes = Passes(source, Validator.for_source(requirements, source), runner, threads, budget)
         if config.own_schema:
+            await_libraries()
             from offby.engine.schema_pass import check_own_schema
 
             check_own_schema(dataset, passes, report)
-        yield OpenRows(dataset, settings, levels, passes, report)
+        yield OpenRows(dataset, settings, levels, passes, report, await_libraries)
 
 
 def _threads(config: Config) -> int:

@@ -1,11 +1,11 @@
-"""Loads the libraries that scoring needs while the input is still being read, which leaves a core idle at times.
+"""Loads the libraries that scoring needs while the input is read and profiled, which leaves a core idle at times.
 
 The pipeline imports this module first. From deep in a chain of imports, Numba can take a tenth of a second longer,
 when its many small calls straddle two of the chunks that CPython allocates for its stack.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
@@ -24,14 +24,14 @@ _REUSED_BYTES = 30 << 20
 
 
 @contextmanager
-def warming_up() -> Iterator[None]:
+def warming_up() -> Iterator[Callable[[], object]]:
+    """Gives what to call before pandera is used, since two threads must not set it up at once."""
     np.empty(_REUSED_BYTES, np.uint8)
     if all(name in sys.modules for name in _SLOW_TO_LOAD):
-        yield
+        yield lambda: None
         return
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(_load)  # whatever fails here fails again where it is needed
-        yield
+        yield pool.submit(_load).exception  # whatever fails here fails again where it is needed
 
 
 @without_collecting()
