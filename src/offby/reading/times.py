@@ -130,8 +130,8 @@ def _beyond_the_calendar(times: pa.Array) -> Truths | None:
         bool(getattr(times.type, "tz", None)),
     )
     start, stop = (_FIRST_DAY + margin) * per_day, (_LAST_DAY + 1 - margin) * per_day
-    ends = pc.min_max(ticks).as_py()
-    if start <= ends["min"] and ends["max"] < stop:
+    known = ticks.drop_null().to_numpy()
+    if start <= int(known.min()) and int(known.max()) < stop:
         return None
     return truths(pc.or_(pc.less(ticks, start), pc.greater_equal(ticks, stop)))
 

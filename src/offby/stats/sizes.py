@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product, starmap
 
 import numpy as np
 
@@ -91,11 +91,15 @@ def _bands(terms: Sequence[Node], losses: Histogram, counted: Floats) -> _Bands:
     count = int(np.clip(len(values) // _ROWS_PER_BAND, 1, _BANDS)) if losses.exact else _BANDS
     ends = values[np.searchsorted(passed, (np.arange(1, count) / count - _ROUNDING) * passed[-1])]
     starts = np.unique(np.append(0, np.searchsorted(values, ends, "right")))
-    per_row = (term.evaluate(lambda _: values) for term in terms)
-    weight, loss, *sums = (
-        np.add.reduceat(column, starts[starts < len(values)])
-        for column in (counted, losses.carried, *(counted * term for term in per_row))
-    )
+    spans = list(starmap(slice, pairwise([*starts[starts < len(values)].tolist(), len(values)])))
+
+    def totals(span: slice) -> list[float]:
+        """One band at a time stays in the processor's cache."""
+        known: dict[Node, Floats] = {}
+        per_row = (term.evaluate(lambda _: values[span], known) for term in terms)
+        return [counted[span].sum(), losses.carried[span].sum(), *(np.sum(counted[span] * term) for term in per_row)]
+
+    weight, loss, *sums = np.array(list(map(totals, spans))).T
     used = weight > 0
     return _Bands(weight[used] / weight.sum(), (loss / weight)[used], (sums / weight).T[used])
 
