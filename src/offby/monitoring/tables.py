@@ -49,7 +49,7 @@ BY_PERIOD = pa.schema(
 )
 DIRECTIONS = np.array(["unclear", "worse", "better"], object)  # by sign
 
-_MANY_ROWS = 100_000  # in a run: with fewer, the matrices are too small for threads to pay
+_MANY_SLICES = 2000  # with fewer, the matrices are too small for threads to pay
 
 
 def names_of(history: DataHistory, slicing: str, labels: pa.Array) -> SliceNames:
@@ -63,7 +63,7 @@ def not_compared(history: DataHistory, series: Series) -> list[str]:
 
 def changes_table(monitor: Monitor, metrics: Mapping[str, Metric], threads: int) -> pa.Table:
     history = monitor.history
-    every, is_large = list(history.series()), history.newest.outline["extent"]["rows"] > _MANY_ROWS
+    every = list(history.series())
 
     @np.errstate(all="ignore")
     def rows_of(series: Series) -> pa.Table:
@@ -72,8 +72,9 @@ def changes_table(monitor: Monitor, metrics: Mapping[str, Metric], threads: int)
     for series in every:
         history.ledger(series)  # before any threads, so that series of the same runs share one
     # The first model's first metric reads the sums, and the rest find them at hand.
-    first = len(history.newest.outline["slicings"]) if is_large else len(every)
-    parts = [*map(rows_of, every[:first]), *ordered_map(rows_of, every[first:], threads)]
+    parts = list(map(rows_of, every[: len(history.newest.outline["slicings"])]))
+    rest, is_large = every[len(parts) :], sum(map(len, parts)) > _MANY_SLICES
+    parts += ordered_map(rows_of, rest, threads) if is_large else map(rows_of, rest)
     return pa.concat_tables(part for part in parts if len(part)) if any(map(len, parts)) else pa.table({})
 
 
