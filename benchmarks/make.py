@@ -26,8 +26,6 @@ def part(start: int, rows: int, rng: np.random.Generator, shape: str) -> pa.Tabl
     columns["champion"] = level * rng.normal(1, 0.15, rows)
     columns["challenger"] = level * rng.normal(1 - 0.1 * (codes["region"] == 7), 0.12, rows)
     columns["naive"] = level * rng.lognormal(0, 0.35, rows)
-    if shape == "time":  # in no order, which is the hard case
-        columns["time"] = np.datetime64("2025-01-01", "us") + rng.integers(0, 365 * 86_400, rows) * 1_000_000
     elif shape == "models":
         columns |= {name: level * rng.normal(1, 0.2, rows) for name in MANY_MODELS[3:]}
     elif shape == "weights":

@@ -22,6 +22,7 @@ import shapes
 
 HERE = Path(__file__).parent
 OFFBY = [sys.executable, "-m", "offby"]
+IMPORT = [sys.executable, "-c", "import pandas, pandera.pandas"]
 PLAIN = ["polars", "duckdb"]
 
 
@@ -36,9 +37,8 @@ class Case:
 
 CASES = {
     "job": Case(50_000_000, peers=[*PLAIN, "polars-rollup", "duckdb-rollup"]),
-    "defaults": Case(50_000_000, "time", ["polars"], {"time": "time"}, {"metrics": None, "report": True}),
-    "memory-10m": Case(10_000_000),
-    "memory-100m": Case(100_000_000, peers=[]),
+    "rows-10m": Case(10_000_000),
+    "rows-100m": Case(100_000_000, peers=[]),
     "wide-slice": Case(20_000_000, "wide-slice"),
     "models": Case(
         20_000_000,
@@ -68,8 +68,8 @@ def timed(command):
 
 
 def race(name, commands, repeats, check=None):
-    """The first command against the others. One untimed round warms the caches and gives the results to check."""
-    for command in commands.values():
+    """The first command against the others. An untimed run warms the caches, or a round gives the results to check."""
+    for command in list(commands.values())[: None if check else 1]:
         timed(command)
     if check:
         check()
@@ -129,13 +129,18 @@ def against_peers(name, options, scratch):
 
 def production(shape, options, scratch):
     """Default metrics, a time column and the report. `tests/` holds these layouts to the results of a wide file."""
+    data, peers = shapes_folder(options), [*PLAIN, *(f"{peer}-core" for peer in PLAIN)]
+    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{shape}.yaml", "--out", scratch]}
+    commands |= {peer: [sys.executable, HERE / "shapes.py", peer, shape, data] for peer in peers}
+    race(f"shape-{shape}", commands | ({"import": IMPORT} if shape == "holdout" else {}), options.repeats)
+
+
+def shapes_folder(options):
     data = options.data / "shapes"
     if not data.exists():
         subprocess.run([sys.executable, HERE / "shapes.py", "make", draft := data.with_suffix(".draft")], check=True)
         draft.rename(data)
-    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{shape}.yaml", "--out", scratch]}
-    commands |= {peer: [sys.executable, HERE / "shapes.py", peer, shape, data] for peer in PLAIN}
-    race(f"shape-{shape}", commands, options.repeats)
+    return data
 
 
 def levels(job, options, scratch):
@@ -150,10 +155,13 @@ def levels(job, options, scratch):
 
 def startup(options, scratch):
     flights = ["-c", HERE.parent / "configs/flights.yaml", "--out", scratch]
-    commands = {"import": [sys.executable, "-c", "import pandas, pandera.pandas"], "--help": [*OFFBY, "--help"]}
+    commands = {"import": IMPORT, "--help": [*OFFBY, "--help"]}
     commands |= {"evaluate": [*OFFBY, "evaluate", *flights], "run": [*OFFBY, "run", *flights, "--force"]}
     os.environ["PREFECT_HOME"] = str(scratch / "prefect")
+    timed(commands["run"])  # which makes Prefect's database
     race("startup", commands, options.repeats)
+    seconds, _ = timed(["env", f"NUMBA_CACHE_DIR={scratch / 'compiled'}", *commands["evaluate"]])
+    print(f"{'startup':20} {'first run':14} {seconds:6.2f} s")
 
 
 def history(options, scratch):
@@ -181,8 +189,12 @@ def night(options, scratch):
     race("night", commands, options.repeats)
 
 
-def small_frame(options, scratch):
-    subprocess.run([sys.executable, HERE / "small_frame.py"], check=True)
+def frames(options, scratch):
+    subprocess.run([sys.executable, HERE / "frames.py", shapes_folder(options)], check=True)
+
+
+def memory(options, scratch):
+    subprocess.run([sys.executable, HERE / "memory.py", options.data / "memory", scratch], check=True)
 
 
 def main():
@@ -192,7 +204,8 @@ def main():
         "startup": startup,
         "history": history,
         "night": night,
-        "small-frame": small_frame,
+        "frames": frames,
+        "memory": memory,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(jobs)} (default: all)")
