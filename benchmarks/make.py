@@ -26,7 +26,7 @@ def part(start: int, rows: int, rng: np.random.Generator, shape: str) -> pa.Tabl
     columns["champion"] = level * rng.normal(1, 0.15, rows)
     columns["challenger"] = level * rng.normal(1 - 0.1 * (codes["region"] == 7), 0.12, rows)
     columns["naive"] = level * rng.lognormal(0, 0.35, rows)
-    elif shape == "models":
+    if shape == "models":
         columns |= {name: level * rng.normal(1, 0.2, rows) for name in MANY_MODELS[3:]}
     elif shape == "weights":
         columns["weight"] = rng.gamma(2, 1, rows)
