@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from offby.aggregates.keys import GroupKey
 from offby.compiled.histograms import TIE
-from offby.metrics.expression import Floats, Ints, Node, Truths
+from offby.metrics.expression import Floats, Ints, Node
 
 
 class Atoms(NamedTuple):
@@ -61,14 +61,14 @@ class Histogram:
         passed = np.cumsum(carried)
         return float(1 - weights @ (2 * passed - carried) / (weights.sum() * passed[-1]))
 
-    def take(self, entries: Ints | Truths) -> "Histogram":
+    def take(self, entries: Ints | slice) -> "Histogram":
         columns = {name: getattr(self, name)[entries] for name in ("values", "weights", "carried", "groups")}
         return replace(self, **columns)
 
     @property
     def fitted_half(self) -> "Histogram":
         """Where the groups are those of a `HoldoutSplit`."""
-        return self.take(self.groups == 0)
+        return self.take(np.flatnonzero(self.groups == 0))
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ Up to `EXACT_ROWS` every row is kept. Above, values are counted on a fixed logar
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -67,7 +67,8 @@ class _Sorted:
     rows: Ints
     values: Floats
     weights: Floats
-    others: dict[Node | int, Any]  # in the same order, as they are asked for: carried terms, and groupings
+    groups: dict[int, Ints] = field(default_factory=dict)  # these two are filled as they are asked for
+    histograms: dict[tuple[Node, int], Histogram] = field(default_factory=dict)
 
 
 class _Kept:
@@ -90,13 +91,15 @@ class _Kept:
 
     def histogram(self, term: Node, carried: Node = ONE, grouping: int = 0) -> Histogram:
         found = self._sorted.get(term, self._sort)
-        if carried not in found.others:
-            values = self._evaluated(carried).take(found.rows)
-            found.others[carried] = values if self._weight == ONE else values * found.weights
-        if grouping not in found.others:
+        if grouping not in found.groups:
             groups = np.concatenate([rows.groups[grouping] for rows in self._batches], dtype=np.int32)
-            found.others[grouping] = groups.take(found.rows)
-        return Histogram(found.values, found.weights, found.others[carried], found.others[grouping], exact=True)
+            found.groups[grouping] = groups.take(found.rows)
+        if (carried, grouping) not in found.histograms:
+            sums = found.weights if carried == ONE else self._evaluated(carried).take(found.rows)
+            sums = sums if ONE in (carried, self._weight) else sums * found.weights
+            histogram = Histogram(found.values, found.weights, sums, found.groups[grouping], exact=True)
+            found.histograms[carried, grouping] = histogram
+        return found.histograms[carried, grouping]
 
     def forget(self) -> None:
         self._sorted.clear()
@@ -115,7 +118,7 @@ class _Kept:
         counts, rows = (self._weights > 0) & ~np.isnan(values), np.argsort(values)
         rows = rows if counts.all() else rows[counts[rows]]
         weights = self._weights[: len(rows)] if self._weight == ONE else self._weights.take(rows)
-        return _Sorted(rows, values.take(rows), weights, {ONE: weights})
+        return _Sorted(rows, values.take(rows), weights)
 
 
 class _Counted:

@@ -35,7 +35,7 @@ class Usual:
         self._actuals, sizes, errors = actuals, _sizes(actuals), _sizes(errors)
         self._small, self._usual, self._large = (_quantile(sizes, level) for level in (_SMALL, _USUAL, _LARGE))
         self._usual_error, self._large_error = _quantile(errors, _USUAL), _quantile(errors, _LARGE)
-        above_zero = sizes.take(sizes.values > 0)
+        above_zero = sizes.take(slice(np.searchsorted(sizes.values, 0, "right"), None))
         self._large_above_zero = _quantile(above_zero, _LARGE) if len(above_zero.values) > 1 else np.inf
         counts = np.ones(len(above_zero.values)) if sizes.exact else above_zero.weights * rows / sizes.weights.sum()
         self._plausible = plausible_limit(above_zero.values[::-1], counts[::-1], _CHANCE)
@@ -86,7 +86,7 @@ class Usual:
         return words
 
     def _is_the_only_negative(self, value: float) -> bool:
-        negative = self._actuals.take(self._actuals.values < 0)
+        negative = self._actuals.take(slice(np.searchsorted(self._actuals.values, 0)))
         others = set(np.unique(-negative.values.round(6)).tolist()) - _SENTINELS - {1.0}
         return not others and negative.weights.sum() < _RARE * self._actuals.weights.sum()
 
@@ -103,6 +103,8 @@ def _stand_in(what: str, value: float) -> str:
 
 
 def _sizes(histogram: Histogram) -> Histogram:
+    if not (histogram.values[:1] < 0).any():
+        return histogram
     sizes = np.abs(histogram.values)
     return replace(histogram, values=sizes).take(np.argsort(sizes, kind="stable"))
 
