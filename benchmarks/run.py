@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ import shapes
 HERE = Path(__file__).parent
 OFFBY = [sys.executable, "-m", "offby"]
 IMPORT = [sys.executable, "-c", "import pandas, pandera.pandas"]
+FRESH = "(fresh)"  # in a command, a new folder each time, so that no run has the earlier ones as its history
 PLAIN = ["polars", "duckdb"]
 
 
@@ -59,8 +61,9 @@ CASES = {
 
 def timed(command):
     """Seconds and peak megabytes of one process."""
+    command = [str(part).replace(FRESH, uuid.uuid4().hex) for part in command]
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
@@ -130,7 +133,7 @@ def against_peers(name, options, scratch):
 def production(shape, options, scratch):
     """Default metrics, a time column and the report. `tests/` holds these layouts to the results of a wide file."""
     data, peers = shapes_folder(options), [*PLAIN, *(f"{peer}-core" for peer in PLAIN)]
-    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{shape}.yaml", "--out", scratch]}
+    commands = {"offby": [*OFFBY, "evaluate", "-c", data / f"{shape}.yaml", "--out", scratch / FRESH]}
     commands |= {peer: [sys.executable, HERE / "shapes.py", peer, shape, data] for peer in peers}
     race(f"shape-{shape}", commands | ({"import": IMPORT} if shape == "holdout" else {}), options.repeats)
 
