@@ -68,6 +68,8 @@ def score(config: Config, inputs: list[Input], history: History, progress: Progr
         design = design_of(
             rows.settings, rows.passes, history.bin_edges(), history.cuts() if rows.settings.config.columns.time else ()
         )
+        if design.history:
+            design = replace(design, history=replace(design.history, earlier_periods=history.periods_to_read()))
         needs = [*(analysis.needs for analysis in ANALYSES), summing.needs, decision.needs]
         rows.await_libraries()
         evidence = measure(rows.settings, design, needs, rows.passes, rows.report, rows.checks)

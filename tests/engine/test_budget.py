@@ -1,5 +1,6 @@
 """With a budget that is scaled down to a few thousand rows. `benchmarks/memory.py` has real sizes."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +118,14 @@ def test_the_last_day_of_the_calendar_works():
     times = np.array(["2025-01-01", "9999-12-31"], "datetime64[D]")
     table = pa.table({"actual": [1, 2], "prediction": [1, 3], "when": times})
     assert list(offby.load(offby.evaluate(table, time="when", period="month").save()).periods.period)[-1] == "9999-12"
+
+
+def test_the_periods_of_earlier_runs_count(room):
+    frame = sample(24_000).assign(shop=lambda f: f.id % 400)
+    night = partial(offby.evaluate, prediction="a", slices=["shop"], time="when", metrics=["mae"], report=False)
+    night(frame, name="old").save()
+    tonight = frame[:400].assign(when=pd.Timestamp("2024-03-01"))
+    room(3)
+    assert night(tonight, name="new").passed
+    with pytest.raises(offby.InputRefused, match="the results for 400 or more slices"):
+        night(tonight, name="old")

@@ -49,6 +49,7 @@ class HistoryPlan:
     ids: Sequence[str]  # they tell whether two runs over the same times have the same rows
     zone: str
     frontier: float | None  # the cut after which no row has an outcome yet, if there are such rows
+    earlier_periods: int = 0  # of other runs, whose sums will be read beside these
 
 
 @dataclass(frozen=True)

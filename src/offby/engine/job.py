@@ -186,7 +186,7 @@ class Accumulator(CountsWithoutOutcome):
 
     def _check_results(self) -> None:
         """These are as large however many workers share the rows."""
-        if self._slicings.result_bytes(self._job.plan.slice_bytes) > self._allowance.results:
+        if self._slicings.result_bytes(self._job.plan) > self._allowance.results:
             raise self._outgrown(Excess.RESULTS)
         if self._slicings.nbytes + self._quantiles.nbytes + self._quantiles.sorting_bytes > self._allowance.results:
             raise self._outgrown(Excess.QUANTILES)

@@ -71,13 +71,15 @@ class Slicings:
             cross.cells.nbytes for cross in self._arrangement.crosses
         )
 
-    def result_bytes(self, slice_bytes: int) -> int:
+    def result_bytes(self, plan: AggregationPlan) -> float:
         """An estimate of what these sums will take once they are named, stored and analysed."""
-        history = (tables.by_piece for tables in self.tables.values() if tables.by_piece)
-        kept = sum(table.used_bytes for table in history if fits_the_history(len(table.slices), table.block_count))
+        earlier = plan.history.earlier_periods if plan.history else 0
+        by_piece = (tables.by_piece for tables in self.tables.values() if tables.by_piece)
+        kept = (table for table in by_piece if fits_the_history(len(table.slices), table.block_count))
+        history = sum(table.used_bytes * (1 + earlier / table.runs) for table in kept)
         named = sum(table.used_bytes for tables in self.tables.values() for table in tables.every)
         slices = sum(len(index) for index in self.indexes.values() if index.plan.by_block)
-        return named + _HISTORY_COPIES * kept + slice_bytes * slices
+        return named + _HISTORY_COPIES * history + plan.slice_bytes * slices
 
     def locate(self, batch: Batch) -> Destinations:
         numbers = {key: self._numbers(key, batch) for key in self.vocabularies}

@@ -17,10 +17,12 @@ from offby.decision.bounds import EarlierRun
 from offby.errors import ConfigError, InputRefused
 from offby.monitoring.meaning import settings_behind
 from offby.monitoring.stored import RunSums
+from offby.monitoring.windows import DEFAULT_REFERENCE
 from offby.parallel import ordered_map
 from offby.results.period_sums import DamagedSums, stored_sums
 from offby.results.recency import Record, data_end, has_later_data, last_period
 from offby.results.run import PERIOD_SUMS, RECORD, Run, read_record, read_table, run_of
+from offby.stats.drift import LONGEST_WINDOW
 from offby.storage import Location, reading
 from offby.words import listing
 
@@ -28,6 +30,7 @@ T = TypeVar("T")
 
 TREND_RUNS = 30
 _FETCHED_AT_ONCE = 32
+_COMPARED_PERIODS = DEFAULT_REFERENCE + LONGEST_WINDOW
 _RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}-\w+")
 
 
@@ -166,6 +169,14 @@ class History:
         runs = (run for run in self.sums() if run.period != periods.STEP)
         ends = ((run.extent.first, run.extent.last + 1, run.outline["frontier"]) for run in runs)
         return sorted({cut for cuts in ends for cut in cuts if cut is not None})
+
+    def periods_to_read(self) -> int:
+        """About how many periods of earlier runs the next one compares."""
+        if not (runs := self.sums()):
+            return 0
+        starts = [start for run in runs if run.period == runs[0].period for start in run.bounds]
+        first = periods.bounds(runs[0].period, runs[0].outline["from"])
+        return min(round((max(starts) - min(starts)) / (first.stop - first.start or 1)) + 1, _COMPARED_PERIODS)
 
     def bin_edges(self) -> dict[str, Sequence[float]]:
         """Each from the newest of the last few runs that fitted it."""
