@@ -15,7 +15,8 @@ PREVIOUS = {"metric": "mae", "against": "previous", "max_worse": 9}
 
 def night(day, error, gates=(PREVIOUS,), **settings):
     times = pd.Timestamp("2025-01-01") + pd.to_timedelta(day * 24 + np.arange(24), unit="h")
-    result = offby.evaluate(with_errors(np.full(24, error), t=times), name="n", time="t", gates=list(gates), **settings)
+    settings |= {"name": "n", "time": "t", "gates": list(gates), "report": False}
+    result = offby.evaluate(with_errors(np.full(24, error), t=times), **settings)
     result.save()
     return result
 

@@ -68,7 +68,7 @@ import offby.pipeline, offby.cli, offby.validation.schema, scipy.special
 def evaluate(trace):
     if child := os.fork():
         return os.waitpid(child, 0)[1]
-    sys.argv = ["offby", "evaluate", "p.parquet", "--prediction", "a"]
+    sys.argv = ["offby", "evaluate", "p.parquet", "--prediction", "a", "--no-report"]
     sys.setprofile(trace)
     threading.setprofile(trace)
     try:
