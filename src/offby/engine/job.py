@@ -213,10 +213,10 @@ class Accumulator(CountsWithoutOutcome):
             self._extents.merge(other._extents)
         if self._largest and other._largest:
             self._largest.merge(other._largest)
+        self._check_results()
 
     def result(self, threads: int) -> PassResult:
         self._slicings.roll_up()
-        self._check_results()
         plan, histograms, binned = self._job.plan, self._histograms, self._binned
         threads = threads if self._job.keeps_every_value else 1  # on the grid, sorting is either quick or large
         quantiles = slot_quantiles(self._quantiles, plan, self._job.quantile_sources, self._slicings, threads)

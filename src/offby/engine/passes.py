@@ -106,36 +106,28 @@ class Passes:
         at_once = math.ceil(len(terms) / 2)
         while terms:
             some = {term: plan.quantiles[term] for term in terms[:at_once]}
+            part = AggregationPlan(plan.actual, plan.weight, slicings=slicings, quantiles=some)
             try:
-                found = self._once(
-                    AggregationPlan(plan.actual, plan.weight, slicings=slicings, quantiles=some),
-                    can_divide=len(some) > 1,
-                )
+                result = result.with_quantiles_of(self._once(part, can_divide=len(some) > 1))
+                del terms[:at_once]
             except Outgrown:
                 at_once = math.ceil(len(some) / 2)
-                continue
-            result = result.with_quantiles_of(found)
-            del terms[:at_once]
         return result
 
     def _once(
         self, plan: AggregationPlan, report: ValidationReport | None = None, can_divide: bool = False
     ) -> PassResult:
         """On as many threads as fit. A caller that `can_divide` the quantiles is left to make room for those."""
-        summaries = self.runner.summaries_here(self.source)
+        job = Job(plan, self.keeps_every_value, self.source.numeric)
+        columns = len({*job.columns, *(self.validator.columns if report else ())})
+        summaries = self.budget.threads(self.runner.summaries_here(self.source), columns)
         while True:
-            job = Job(plan, self.keeps_every_value, self.source.numeric)
-            columns = len({*job.columns, *(self.validator.columns if report else ())})
-            summaries = self.budget.threads(summaries, columns)
             passes = replace(self, runner=self.runner.within(summaries))
             start = partial(Accumulator, job, self.budget.allowance(summaries, columns, self._kept_bytes or 0))
             try:
-                found = (
-                    passes.validating(job.columns, start, report)
-                    if report
-                    else passes.again("Fitting", job.columns, start)
-                )
-                return found.result(summaries)
+                if report:  # it is written to only by a pass that ends
+                    return passes.validating(job.columns, start, report).result(summaries)
+                return passes.again("Fitting", job.columns, start).result(summaries)
             except Outgrown as outgrown:
                 if can_divide and outgrown.excess is Excess.QUANTILES:
                     raise
