@@ -1,6 +1,5 @@
 """What every form of the report says about a run, as plain text that is yet to be escaped."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +10,10 @@ import pyarrow.compute as pc
 from offby.metrics import catalogue, point
 from offby.metrics.definition import Best
 from offby.report import glossary
-from offby.report.grids import Cell, Grid, Row, heads, model_heads
+from offby.report.grids import Row
 from offby.results.run import Run
 from offby.results.tables import over_all_rows
-from offby.words import amount, count, listing, metric_heading, metric_title, metric_value, percent
+from offby.words import count, listing, metric_heading, metric_title, metric_value
 
 EXCLUSIONS = {
     "no_outcome": "without an outcome",
@@ -74,9 +73,8 @@ class Digest:
 
     def scores_at(self, level: str | None) -> dict[tuple[str, str], Row]:
         """By model and metric, at that level or on the rows."""
-        return (
-            {(row["model"], row["metric"]): row for row in self.rows("levels", level=level)} if level else self.scores
-        )
+        rows = self.rows("levels", level=level) if level else self.scores.values()
+        return {(row["model"], row["metric"]): row for row in rows}
 
     @cached_property
     def deciding_scores(self) -> dict[str, Row]:
@@ -106,7 +104,7 @@ class Digest:
     @cached_property
     def followed(self) -> str | None:
         """The deciding metric if the history has it, or else what stands in for it there."""
-        known: list[str] = next(iter((self.record.get("history") or {}).get("models", {}).values()), [])
+        known = (self.record.get("history") or {}).get("metrics", ())
         return next((name for name in (self.metric, self.loss, *known) if name in known), None)
 
     def about(self, metric: str) -> Row:
@@ -148,103 +146,6 @@ class Digest:
     def small_print(self, metric: str, row: Row) -> str:
         return ", ".join(filter(None, [self.lean(metric, row["value"]), self.interval(metric, row)]))
 
-    def standing(self, model: str) -> str:
-        if self.deciding_scores[model]["value"] is None:
-            return "not ranked"
-        if model == self.verdict["best"]:
-            return "in the lead" if self.verdict["tied_with"] else "best"
-        otherwise = "not separated" if model in self.verdict["tied_with"] else "worse"
-        return self.verdict.get("standings", {}).get(model, otherwise)
-
-    def bias_words(self, row: Row) -> str:
-        if row["bias"] is None:
-            return "no point prediction" if row["estimates"] == "bounds" else "undefined"
-        lean = f"{'under' if row['bias'] < 0 else 'over'}predicts by {amount(abs(row['bias']), self.unit)}"
-        if row["estimates"] != "mean":
-            judged = {"unclear": "not clearly off", "under": "too low", "over": "too high"}[row["direction"]]
-            due = 0.5 if row["estimates"] == "median" else 1 - float(row["estimates"].split()[0])
-            shares = f"under in {percent(row['under_rate'])} of rows, aiming at {due * 100:.3g}%"
-            return f"{lean} on average; {judged} for its aim ({shares})"
-        if row["direction"] != "unclear" or not row["bias"]:
-            return lean if row["bias"] else "none on average"
-        return f"{lean}, {'within noise' if row['ci_low'] is not None else 'with no interval to judge by'}"
-
-    @cached_property
-    def scoreboard(self) -> Grid:
-        metric, several = self.metric, len(self.models) > 1
-        compared = several and not self.decided_at  # differences are stored for the rows alone
-        differences = {row["model"]: row for row in self.overall("comparisons") if row["metric"] == metric}
-        biases = {row["model"]: row for row in self.overall("bias")}
-
-        def line(model: str) -> Iterator[Cell]:
-            score, standing = self.deciding_scores[model], self.standing(model)
-            yield Cell(model, model=model)
-            yield Cell(self.shown(metric, score["value"]), self.interval(metric, score), tone="strong")
-            if compared:
-                row = differences.get(model)
-                yield (
-                    Cell(self.shown(metric, row["difference"], True), self.interval(metric, row, True))
-                    if row
-                    else Cell("baseline")
-                )
-            if several:
-                yield Cell(
-                    standing,
-                    "to ship" * (model == self.verdict.get("ship")),
-                    tone={"best": "good", "worse": "bad"}.get(standing, ""),
-                )
-            if self.gates:
-                yield self.gates_of(model)
-            yield Cell(self.bias_words(biases[model]))
-
-        title = self.title(metric) + (f" at {self.decided_at}" if self.decided_at else "")
-        header = heads(
-            "Model",
-            title,
-            *["Against baseline"] * compared,
-            *["Standing"] * several,
-            *["Gates"] * bool(self.gates),
-            "Bias per row" if self.decided_at else "Bias",
-        )
-        return Grid(header, [list(line(model)) for model in self.models], numeric=range(1, 2 + compared))
-
-    def by_level(self, models: list[str]) -> Grid | None:
-        """The deciding metric on the rows and at each level."""
-        found = {("(rows)", model): self.scores[model, self.metric] for model in self.models}
-        found |= {(row["level"], row["model"]): row for row in self.rows("levels", metric=self.metric)}
-
-        def line(level: str) -> Iterator[Cell]:
-            best = min(self.badness(self.metric, found[level, model]["value"]) for model in self.models)
-            yield from heads(level, f"{found[level, models[0]]['n']:,}")
-            for row in (found[level, model] for model in models):
-                leads = len(self.models) > 1 and self.badness(self.metric, row["value"]) == best < float("inf")
-                standing = row.get("standing") if len(self.models) > 1 else None
-                yield Cell(self.shown(self.metric, row["value"]), standing or "", tone="strong" * leads)
-
-        levels = list(dict.fromkeys(level for level, _ in found))
-        header = [
-            *heads(f"{self.title(self.metric)} by level", "Sums"),
-            *model_heads(models),
-        ]
-        return (
-            Grid(header, [list(line(level)) for level in levels], numeric=range(1, len(header))) if levels[1:] else None
-        )
-
-    def all_metrics(self, models: list[str], in_full: bool, level: str | None = None) -> Grid:
-        """On the rows or at that level. `in_full` adds what each metric means, and the intervals."""
-        scores = self.scores_at(level)
-
-        def line(metric: str) -> Iterator[Cell]:
-            yield Cell(self.title(metric), self.meaning(metric) if in_full else "")
-            best = min(self.badness(metric, scores[model, metric]["value"]) for model in self.models)
-            for row in (scores[model, metric] for model in models):
-                leads = len(self.models) > 1 and self.badness(metric, row["value"]) == best < float("inf")
-                detail = self.small_print(metric, row) if in_full else ""
-                yield Cell(self.shown(metric, row["value"]), detail, tone="strong" * leads)
-
-        header = [Cell("Metric"), *model_heads(models)]
-        return Grid(header, [list(line(metric)) for metric in self.record["metrics"]], numeric=range(1, len(header)))
-
     @cached_property
     def notes(self) -> list[str]:
         """Why an overall value or interval is missing, each reason once."""
@@ -258,14 +159,6 @@ class Digest:
     def gates(self) -> list[Row]:
         """Failures first, then passes, then what was skipped."""
         return sorted(self.rows("gates"), key=lambda row: (False, True, None).index(row["passed"]))
-
-    def gates_of(self, model: str) -> Cell:
-        """A gate counts once, however many slices it judges."""
-        own = [row for row in self.gates if row["model"] == model and row["passed"] is not None]
-        judged, failed = {row["gate"] for row in own}, {row["gate"] for row in own if not row["passed"]}
-        if failed:
-            return Cell(f"failed {len(failed)} of {len(judged)}", tone="bad")
-        return Cell(f"passed {len(judged)}", tone="good") if judged else Cell("not judged")
 
     @property
     def gates_sentence(self) -> str:

@@ -17,6 +17,7 @@ from offby.report.sections.changes import Changes
 from offby.report.sections.periods import Periods
 from offby.report.sections.recommendation import Recommendation
 from offby.report.sections.runs import Runs
+from offby.report.sections.slices_over_time import SlicesOverTime
 from offby.results.history import History
 from offby.results.recency import Record, has_later_data
 from offby.results.run import Run
@@ -34,8 +35,9 @@ def keep_current(folder: Location, run: Run, with_report: bool) -> None:
             is_wanted = with_report or folder.fs.get_file_info((folder / INDEX).path).type == FileType.File
         if is_wanted:
             publish(folder, run)
-    except OffbyError as error:
-        logging.getLogger("offby").warning("The run is stored, but the history page is not renewed. %s", error)
+    except Exception as error:  # it reads every earlier run, in whatever state
+        message = "The run is stored, but the history page is not renewed. %s"
+        logging.getLogger("offby").warning(message, error, exc_info=not isinstance(error, OffbyError))
 
 
 @np.errstate(all="ignore")  # an undefined value is NaN here, and is shown as a dash
@@ -78,7 +80,7 @@ def _rendered(history: History, sums: list[RunSums]) -> str:
         raise OffbyError(f"No run in {history.folder} can be read.")
     digest = Digest(history.run(_present(records)))
     own = next((run for run in sums if run.run_id == digest.record["run_id"]), None)
-    periods = Periods(digest, DataHistory(sums, own)) if own else None
+    by_period = Periods(digest, DataHistory(sums, own)) if own else None
     recommendation = Recommendation(digest)
     return render(
         "history.html.j2",
@@ -86,6 +88,7 @@ def _rendered(history: History, sums: list[RunSums]) -> str:
         colours=recommendation.colours,
         recommendation=recommendation,
         changes=Changes(digest),
-        periods=periods,
+        periods=by_period,
+        slices=by_period and SlicesOverTime(by_period),
         runs=Runs(digest, history),
     )

@@ -4,6 +4,7 @@ import re
 
 from offby.report.digest import Digest
 from offby.report.rendering import render
+from offby.report.scores import scoreboard
 from offby.report.sections.base import Section
 from offby.report.sections.calibration import Calibration
 from offby.report.sections.changes import Changes
@@ -36,15 +37,17 @@ def pages(run: Run, with_report: bool) -> dict[str, str]:
 
 
 def markdown(run: Run) -> str:
-    return re.sub(r"\n{3,}", "\n\n", render("summary.md.j2", d=Digest(run))).strip() + "\n"
+    return re.sub(r"\n{3,}", "\n\n", _page("summary.md.j2", Digest(run))).strip() + "\n"
 
 
 def html(run: Run) -> str:
     digest = Digest(run)
-    sections = {name: section(digest) for name, section in _SECTIONS.items()}
-    return render("report.html.j2", d=digest, colours=Section(digest).colours, **sections)
+    return _page("report.html.j2", digest, **{name: section(digest) for name, section in _SECTIONS.items()})
 
 
 def notebook(run: Run) -> str:
-    digest = Digest(run)
-    return render("notebook.html.j2", d=digest, colours=Section(digest).colours)
+    return _page("notebook.html.j2", Digest(run))
+
+
+def _page(template: str, digest: Digest, **sections: Section) -> str:
+    return render(template, d=digest, board=scoreboard(digest), colours=Section(digest).colours, **sections)

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from offby.evaluation.slices import ALL
+from offby.report import scores
 from offby.report.digest import Digest, rows_sentence
 from offby.report.grids import Cell, Grid, heads, side_by_side
 from offby.results.run import Run
@@ -42,11 +43,11 @@ def summary(run: Run) -> Iterator[RenderableType]:
     first, *remarks = digest.verdict["sentences"]
     yield text(first, "bold")
     yield from _bullets(remarks)
-    yield from ("", table(digest.scoreboard), text(digest.intervals_sentence, "dim"))
-    if by_level := digest.by_level(digest.models[:_MODELS_ACROSS]):
+    yield from ("", table(scores.scoreboard(digest)), text(digest.intervals_sentence, "dim"))
+    if by_level := scores.by_level(digest, digest.models[:_MODELS_ACROSS]):
         yield from ("", table(by_level))
     for models in side_by_side(digest.models, _MODELS_ACROSS):
-        yield from ("", table(digest.all_metrics(models, in_full=False)))
+        yield from ("", table(scores.all_metrics(digest, models, in_full=False)))
     yield from (text(note, "dim") for note in digest.notes[:_MOST_LINES])
     if found := digest.first_findings(3):
         yield from ("", text("Where it fails", "bold"), *_bullets([finding.message for finding in found]))

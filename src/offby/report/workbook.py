@@ -96,16 +96,14 @@ def _slices(book: Book, digest: Digest, order: SliceOrder, slicing: Slicing) -> 
     def line(row: int) -> Iterator[Any]:
         yield labels[row]
         yield from (volume[row].item() for volume in volumes.values())
-        for number in range(len(metrics)):
-            entries = _marked(values[number][row].tolist(), badness[number][row].tolist())
-            yield from (
-                e._replace(look="bad") if flag and not number else e
-                for e, flag in zip(entries, flags[row], strict=True)
-            )
-        faults = (
-            f"{model} {Flag(flag).in_words()}" for model, flag in zip(models, flags[row].tolist(), strict=True) if flag
+        wrong = {model: Flag(flag) for model, flag in zip(models, flags[row].tolist(), strict=True) if flag}
+        first, *others = (
+            _marked(own[row].tolist(), bad[row].tolist()) for own, bad in zip(values, badness, strict=True)
         )
-        yield Entry("; ".join(faults) or None, "note")
+        for model, entry in zip(models, first, strict=True):
+            yield entry._replace(look="bad") if model in wrong else entry
+        yield from (entry for entries in others for entry in entries)
+        yield Entry("; ".join(f"{model} {flag.in_words()}" for model, flag in wrong.items()) or None, "note")
 
     columns = [Column(slicing.title, letters=max(map(len, labels))), Column("Rows", "#,##0")]
     columns += [Column(title, number_format(_typical(totals))) for title, totals in list(volumes.items())[1:]]

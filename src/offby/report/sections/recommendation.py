@@ -56,9 +56,8 @@ class Recommendation(Section):
         verdict, by_standing = self.digest.verdict, dict[str, list[str]]()
         others = [model for model in self.digest.models if model != self.chosen]
         unknown = "not separated" if self.digest.has_intervals else "untested"
-        rivals = verdict.get(
-            "rivals", {model: unknown if model in verdict["tied_with"] else "worse" for model in others}
-        )
+        from_ties = {model: unknown if model in verdict["tied_with"] else "worse" for model in others}
+        rivals = verdict.get("rivals", from_ties)  # which 0.1.0 did not store
         for model, standing in rivals.items():
             by_standing.setdefault(standing, []).append(model)
         names = {standing: listing(models, _MOST_NAMED) for standing, models in by_standing.items()}
@@ -104,7 +103,7 @@ class Recommendation(Section):
         return "" if is_judged else f"No gate judged {self.chosen}."
 
     def checks(self) -> Grid:
-        found = worst_first(self.digest.gates)
+        found = _worst_first(self.digest.gates)
         words = {True: Cell("Passed", tone="good"), False: Cell("Failed", tone="bad"), None: Cell("Skipped")}
         rows = [[words[row["passed"]], Cell(row["message"])] for row in found[:_MOST_CHECKS]]
         failed = sum(row["passed"] is False for row in found[_MOST_CHECKS:])
@@ -126,7 +125,7 @@ class Recommendation(Section):
             for outcome, models in named.items()
             if models
         ]
-        failures = [row["message"] for row in worst_first(checks) if row["passed"] is False]
+        failures = [row["message"] for row in _worst_first(checks) if row["passed"] is False]
         rule = self._rule(self.digest.config["gates"][number - 1], checks[0]["metric"])
         return GateSummary(rule, outcomes, failures[:_MOST_FAILURES])
 
@@ -152,7 +151,7 @@ def _mentions(text: str, words: str) -> bool:
     return bool(re.search(rf"(?i)(?<!\w){re.escape(words)}s?(?!\w)", text))
 
 
-def worst_first(checks: list[Row]) -> list[Row]:
+def _worst_first(checks: list[Row]) -> list[Row]:
     """Failures, those farthest from their limit first; then passes, the closest first; then what was skipped."""
 
     def order(row: Row) -> tuple[int, float]:

@@ -44,37 +44,34 @@ class Runs(Section):
         return Grid(header, rows, numeric=[2], left_out=left_out)
 
     def _line(self, record: Record) -> Iterator[Cell]:
-        verdict, window = record["verdict"], record["intervals"]["window"]
-        is_present = record["run_id"] == self.digest.record["run_id"]
-        yield Cell(
-            record["created_at"][:19].replace("T", " "), "the present state" * is_present, link=self.link(record)
-        )
+        window, is_present = record["intervals"]["window"], record["run_id"] == self.digest.record["run_id"]
+        ran = record["created_at"][:19].replace("T", " ")
+        yield Cell(ran, "the present state" * is_present, link=self.link(record))
         yield Cell(" to ".join(dict.fromkeys([window["from"], window["to"]])) if window else "")
         yield Cell(f"{record['rows']['scored']:,}")
-        model, metric = verdict.get("ship", verdict["best"]), verdict["metric"]
-        values = [score["value"] for score in record["scores"] if (score["model"], score["metric"]) == (model, metric)]
-        shown = [f"{metric_title(metric)} {metric_value(value, record['metrics'][metric]['unit'])}" for value in values]
-        yield Cell(
-            model or "nothing",
-            " ".join(
-                shown + ["on the rows"] * bool(shown and verdict.get("level")) + ["(it led)"] * ("ship" not in verdict)
-            ),
-        )
-        yield (
-            Cell("passed" * bool(record["config"]["gates"]), tone="good")
-            if record["passed"]
-            else Cell("failed", tone="bad")
-        )
+        yield _to_ship(record)
+        if record["passed"]:
+            yield Cell("passed" * bool(record["config"]["gates"]), tone="good")
+        else:
+            yield Cell("failed", tone="bad")
         yield Cell(", ".join(f"{key}: {value}" for key, value in record["config"]["labels"].items()))
 
     def charts(self, without: Collection[str]) -> Iterator[Chart]:
         """Each metric but those, in the runs in which it means the same."""
-        for metric in sorted(self.digest.record["metrics"], key=lambda name: name != self.digest.metric)[:MOST_CHARTS]:
-            runs = (
-                []
-                if metric in without
-                else list(islice(self._history.comparable(self.digest.record, metric), _MOST_DRAWN))
-            )
-            if len(runs) > 1:
+        record = self.digest.record
+        metrics = sorted(record["metrics"], key=lambda name: name != self.digest.metric)[:MOST_CHARTS]
+        for metric in (metric for metric in metrics if metric not in without):
+            if len(runs := list(islice(self._history.comparable(record, metric), _MOST_DRAWN))) > 1:
                 scores = [run | score for run in reversed(runs) for score in run["scores"] if score["metric"] == metric]
                 yield by_run(self, metric_heading(metric), metric, scores)
+
+
+def _to_ship(record: Record) -> Cell:
+    """A run stored by 0.1.0 names only the leader."""
+    verdict = record["verdict"]
+    if not (model := verdict.get("ship", verdict["best"])):
+        return Cell("nothing")
+    metric, where = verdict["metric"], " on the rows" if verdict.get("level") else ""
+    [value] = (score["value"] for score in record["scores"] if (score["model"], score["metric"]) == (model, metric))
+    detail = f"{metric_title(metric)} {metric_value(value, record['metrics'][metric]['unit'])}{where}"
+    return Cell(model, detail if "ship" in verdict else f"{detail} (it led)")

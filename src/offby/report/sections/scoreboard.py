@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from offby.report import scores
 from offby.report.charts import GREY, Axis, Chart, Point, Style
 from offby.report.grids import Grid, Row, side_by_side
 from offby.report.sections.base import Section
@@ -46,10 +47,10 @@ class Scoreboard(Section):
         return chart
 
     def all_metrics(self, level: str | None = None) -> list[Grid]:
-        return [self.digest.all_metrics(models, True, level) for models in side_by_side(self.digest.models)]
+        return [scores.all_metrics(self.digest, models, True, level) for models in side_by_side(self.digest.models)]
 
     def by_level(self) -> list[Grid]:
-        return list(filter(None, map(self.digest.by_level, side_by_side(self.digest.models))))
+        return [grid for models in side_by_side(self.digest.models) if (grid := scores.by_level(self.digest, models))]
 
     def levels(self) -> Iterator[LevelView]:
         for name, cuts in self.digest.config.get("levels", {}).items():

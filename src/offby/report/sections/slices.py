@@ -85,8 +85,8 @@ class Slices(Section):
             ],
         }
 
-    def _texts(self, metric: str, positions: Ints, column: str = "value") -> list[list[str]]:
-        by_model = self.order.values(metric, positions, column).tolist()
+    def _texts(self, metric: str, positions: Ints) -> list[list[str]]:
+        by_model = self.order.values(metric, positions).tolist()
         return [[self.digest.shown(metric, value) for value in own] for own in by_model]
 
     def _details(self, metric: str, positions: Ints) -> list[list[str]] | None:
@@ -114,11 +114,8 @@ class Slices(Section):
         """The first metric, with the bias in small print."""
         digest, order, positions = self.digest, self.order, slicing.shown(most)
         metric, sizes = order.metrics[0], order.volumes(np.insert(positions, 0, 0))["Rows"]
-        texts, best, biases = (
-            self._texts(metric, positions),
-            self._best(metric, positions),
-            order.values("bias", positions),
-        )
+        texts, best = self._texts(metric, positions), self._best(metric, positions)
+        biases = order.values("bias", positions)
 
         def line(place: int, label: str) -> Iterator[Cell]:
             yield Cell(label)

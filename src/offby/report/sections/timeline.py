@@ -19,16 +19,14 @@ class Timeline(Section):
         """A run stored by 0.1.0 has MAE and bias alone."""
         if len(periods := max(self._rows.values(), key=len)) < 2:
             return
-        window, metric = self.digest.record["intervals"]["window"], periods[0]["metric"]
+        window = self.digest.record["intervals"]["window"]
         x = time_axis(self.digest.config["columns"]["time"], window["by"], window["from"], window["to"])
         sides = Chart("Actual against prediction", x, Axis(self.with_unit("Mean")))
         sides.add("Actual", INK, self._points(periods, "mean_actual", "mae"))
         yield self._of_models(sides, "mean_prediction", "mae")
-        caption = f"{metric_heading(metric or 'mae')} over time"
-        is_loss = self.digest.about(metric or "mae")["best"] == "lowest"
-        yield self._of_models(
-            Chart(caption, x, self.axis(metric or "mae", is_loss)), "value" if metric else "mae", metric or "mae"
-        )
+        metric, column = (periods[0]["metric"], "value") if periods[0]["metric"] else ("mae", "mae")
+        y = self.axis(metric, zero=self.digest.about(metric)["best"] == "lowest")
+        yield self._of_models(Chart(f"{metric_heading(metric)} over time", x, y), column, metric)
         if metric != "bias":
             caption = "Bias over time: below zero, predictions are too low"
             yield self._of_models(Chart(caption, x, self.axis("bias", zero=True)), "bias", "bias")
