@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offby.errors import ConfigError
 from offby.metrics.expression import Truths
 from offby.reading.values import (
     OFFSET_TIME,
@@ -165,10 +166,32 @@ def _offsets(endings: pa.Array) -> pa.Array:
 def _by_pattern(text: pa.Array, pattern: str, is_number: bool) -> Times:
     if is_number and re.fullmatch("(%[a-zA-Z])+", pattern):  # as a number, 01022024 has lost its first digit
         text = pc.utf8_lpad(text, len(datetime(2000, 1, 1).strftime(pattern)), "0")
-    zoned = re.search("%[zZ]", pattern) is not None
-    parsed = pd.to_datetime(text.to_pandas(), format=pattern, errors="coerce", utc=zoned)
-    times = pa.array(parsed).cast(WALL_CLOCK, safe=False)
-    return _with_offsets_of(text, times) if zoned else Times(times)
+    if not re.search("%[zZ]", pattern):
+        return Times(pa.array(_parsed(text.to_pandas(), pattern)).cast(WALL_CLOCK, safe=False))
+    values, zones = text.to_pandas(), pc.extract_regex(text, _zone_in(pattern)).field("zone").to_pandas()
+    local, utc = (np.full(len(text), "NaT", "datetime64[us]") for _ in range(2))
+    for zone, rows in values.groupby(zones).indices.items():  # pandas keeps the wall clock of one zone at a time
+        if zone and (parsed := _parsed(values.iloc[rows], pattern)).notna().any():
+            local[rows], utc[rows] = parsed.dt.tz_localize(None), parsed.dt.tz_convert(None)
+    return Times(pa.array(local, from_pandas=True), pa.array(local - utc, from_pandas=True))
+
+
+def _parsed(values: pd.Series, pattern: str) -> pd.Series:
+    try:
+        return pd.to_datetime(values, format=pattern, errors="coerce")
+    except ValueError as error:
+        raise ConfigError(f'The `time_format` "{pattern}" does not name a day. {error}') from None
+
+
+def _zone_in(pattern: str) -> str:
+    """A regular expression whose group `zone` is the offset or the zone's name, wherever the pattern has it."""
+    zones = {"%z": r"(?P<zone>Z|[-+]\d\d[\d:]*)", "%Z": r"(?P<zone>\S+)"}
+    before, directive, after = pattern.partition("%z" if "%z" in pattern else "%Z")
+
+    def loosely(part: str) -> str:
+        return ".*?".join(map(re.escape, re.split(r"%.", part))).replace("\\ ", r"\s+")
+
+    return f"(?i)^{loosely(before)}{zones[directive]}{loosely(after)}$"
 
 
 def _by_parts(text: pa.Array, day_first: bool) -> Times:
