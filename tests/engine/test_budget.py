@@ -129,3 +129,11 @@ def test_the_periods_of_earlier_runs_count(room):
     assert night(tonight, name="new").passed
     with pytest.raises(offby.InputRefused, match="the results for 400 or more slices"):
         night(tonight, name="old")
+
+
+def test_a_larger_budget_never_refuses_what_a_smaller_one_runs(room):
+    """In between, the rows would fit, but not beside the results."""
+    frame = sample(60_000).assign(shop=lambda f: f.id % 1000)
+    for megabytes in (25, 27, 40):
+        room(megabytes)
+        assert offby.evaluate(frame, prediction=["a", "b"], slices=["shop"], threads=1).rows["read"] == 60_000

@@ -47,7 +47,6 @@ class PassResult:
     aggregates: Aggregates
     histogram: Callable[[HistogramOf], Histogram]
     largest_rows: KeptRows | None
-    on_grid: bool  # whether distributions were counted in buckets, and not kept whole
     crowded: set[Node]
     by_piece: PieceSums | None
 
@@ -188,7 +187,8 @@ class Accumulator(CountsWithoutOutcome):
         """These are as large however many workers share the rows."""
         if self._slicings.result_bytes(self._job.plan) > self._allowance.results:
             raise self._outgrown(Excess.RESULTS)
-        if self._slicings.nbytes + self._quantiles.nbytes + self._quantiles.sorting_bytes > self._allowance.results:
+        quantiles = self._quantiles.nbytes + self._quantiles.sorting_bytes
+        if quantiles and self._slicings.nbytes + quantiles > self._allowance.results:
             raise self._outgrown(Excess.QUANTILES)
 
     def _outgrown(self, excess: Excess) -> Outgrown:
@@ -234,4 +234,4 @@ class Accumulator(CountsWithoutOutcome):
             scored = np.bincount(overall.runs, overall.totals[ROWS], plan.history.pieces.count)
             by_piece = PieceSums(plan.history, self._extents.pieces(scored), sums.by_piece)
         aggregates = Aggregates(sums.slicings, weight, plan.blocks)
-        return PassResult(aggregates, histogram, kept, not self._job.keeps_every_value, quantiles.crowded, by_piece)
+        return PassResult(aggregates, histogram, kept, quantiles.crowded, by_piece)

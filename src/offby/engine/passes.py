@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic
@@ -74,6 +75,7 @@ class Passes:
     runner: Runner
     threads: int
     budget: Budget
+    may_keep_rows: bool = True
 
     @property
     def keeps_every_value(self) -> bool:
@@ -82,17 +84,30 @@ class Passes:
     @property
     def _kept_bytes(self) -> float | None:
         rows = self.source.rows
-        return self.budget.kept_rows(rows, len(self.validator.numbers)) if is_exact(rows) else None
+        may_keep = self.may_keep_rows and is_exact(rows)
+        return self.budget.kept_rows(rows, len(self.validator.numbers)) if may_keep else None
 
     def aggregate(self, plan: AggregationPlan, report: ValidationReport | None = None) -> PassResult:
-        """With a `report`, it is the pass that validates. Without one, the rows must be known to be good."""
+        """With a `report`, it is the pass that validates. Without one, the rows must be known to be good.
+
+        Where the sums outgrow the memory, it tries again without keeping the rows, and then with the quantiles apart.
+        """
+        if self.keeps_every_value:
+            with suppress(Outgrown):
+                return self._once(plan, report)
+        try:
+            return replace(self, may_keep_rows=False)._on_the_grid(plan, report)
+        except Outgrown as outgrown:
+            raise self._too_large(outgrown) from None
+
+    def _on_the_grid(self, plan: AggregationPlan, report: ValidationReport | None) -> PassResult:
+        result = None
         try:
             result = self._once(plan, report, can_divide=bool(plan.quantiles))
-        except Outgrown:
-            result = None  # outside this block, the traceback no longer holds the sums
-        result = result or self._with_quantiles_apart(plan, report)
-        if not result.on_grid:
-            return result
+        except Outgrown as outgrown:
+            if outgrown.excess is not Excess.QUANTILES:
+                raise
+        result = result or self._with_quantiles_apart(plan, report)  # once no traceback holds the sums
         exact = set(plan.quantiles) if is_exact(self.source.rows) else exact_terms(plan, result)
         settle(list(searches(plan, result.aggregates, exact)), plan.weight, partial(self.again, "Refining"))
         approximate = tuple(term.name for term in plan.quantiles if term not in exact)
@@ -110,7 +125,9 @@ class Passes:
             try:
                 result = result.with_quantiles_of(self._once(part, can_divide=len(some) > 1))
                 del terms[:at_once]
-            except Outgrown:
+            except Outgrown as outgrown:
+                if len(some) == 1 or outgrown.excess is not Excess.QUANTILES:
+                    raise
                 at_once = math.ceil(len(some) / 2)
         return result
 
@@ -129,10 +146,9 @@ class Passes:
                     return passes.validating(job.columns, start, report).result(summaries)
                 return passes.again("Fitting", job.columns, start).result(summaries)
             except Outgrown as outgrown:
-                if can_divide and outgrown.excess is Excess.QUANTILES:
+                is_for_the_caller = can_divide and outgrown.excess is Excess.QUANTILES
+                if is_for_the_caller or summaries == 1 or outgrown.excess is Excess.RESULTS:
                     raise
-                if summaries == 1 or outgrown.excess is Excess.RESULTS:
-                    raise self._too_large(outgrown) from None
             summaries = math.ceil(summaries / 2)
 
     def _too_large(self, outgrown: Outgrown) -> InputRefused:
