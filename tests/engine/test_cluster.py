@@ -131,6 +131,13 @@ def test_a_cluster_refuses_bad_input_with_the_same_message(address, frame, layou
     assert messages[0] == messages[1]
 
 
+def test_a_file_that_only_the_client_can_see_is_named(address, frame):
+    private = os.path.join(tempfile.gettempdir(), "p.parquet")
+    frame.to_parquet(private)
+    with pytest.raises(offby.InputRefused, match=r"p\.parquet.* on a Dask worker, which needs the same paths"):
+        offby.evaluate(private, dask=address, **SETTINGS)
+
+
 def test_a_local_cluster_reads_what_is_staged_here(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("temporary"))
     sample().to_csv("p.csv")

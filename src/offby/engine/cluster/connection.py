@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from offby.errors import ConfigError, OffbyError, PassingFault
+from offby.errors import ConfigError, InputRefused, OffbyError, PassingFault
 from offby.storage import redact
 from offby.version import __version__
 
@@ -43,6 +43,10 @@ class Connection:
                 except TimeoutError:
                     if future.done():  # the task's own
                         raise
+                except InputRefused as refusal:
+                    if str(refusal).endswith("it does not exist."):
+                        raise InputRefused(f"{refusal} That is on a Dask worker, which needs the same paths.") from None
+                    raise
                 if not self.threads:
                     raise PassingFault(redact(f"The Dask cluster at {self.address} has no workers."))
 
