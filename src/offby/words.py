@@ -74,6 +74,11 @@ def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
+def from_to(first: str, last: str) -> str:
+    """`March to May`, or `March` where both ends are the same."""
+    return first if first == last else f"{first} to {last}"
+
+
 def sentence(words: str) -> str:
     return words[:1].upper() + words[1:]
 

@@ -13,7 +13,7 @@ from offby.report import glossary
 from offby.report.grids import Row
 from offby.results.run import Run
 from offby.results.tables import over_all_rows
-from offby.words import count, listing, metric_heading, metric_title, metric_value
+from offby.words import count, from_to, listing, metric_heading, metric_title, metric_value
 
 EXCLUSIONS = {
     "no_outcome": "without an outcome",
@@ -238,8 +238,10 @@ class Digest:
     @property
     def _provisional(self) -> str:
         filling = [row["period"] for row in self.rows("periods", provisional=True)]
-        ends = " to ".join(dict.fromkeys(filling[:1] + filling[-1:]))
-        return f" {ends} {'is' if len(filling) == 1 else 'are'} still filling, and provisional." if filling else ""
+        if not filling:
+            return ""
+        verb = "is" if len(filling) == 1 else "are"
+        return f" {from_to(filling[0], filling[-1])} {verb} still filling, and provisional."
 
     @property
     def has_intervals(self) -> bool:
@@ -251,4 +253,4 @@ class Digest:
         if not window:
             return ""
         steps = f"{self.config['columns']['time']} " if window["by"] == "step" else ""
-        return steps + " to ".join(dict.fromkeys([window["from"], window["to"]]))
+        return steps + from_to(window["from"], window["to"])

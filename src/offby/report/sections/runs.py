@@ -10,7 +10,7 @@ from offby.report.sections.base import MOST_CHARTS, Section
 from offby.report.sections.changes import by_run
 from offby.results.history import History
 from offby.results.recency import Record
-from offby.words import count, metric_heading, metric_title, metric_value
+from offby.words import count, from_to, metric_heading, metric_title, metric_value
 
 _MOST_LISTED, _MOST_DRAWN = 500, 120
 
@@ -47,7 +47,7 @@ class Runs(Section):
         window, is_present = record["intervals"]["window"], record["run_id"] == self.digest.record["run_id"]
         ran = record["created_at"][:19].replace("T", " ")
         yield Cell(ran, "the present state" * is_present, link=self.link(record))
-        yield Cell(" to ".join(dict.fromkeys([window["from"], window["to"]])) if window else "")
+        yield Cell(from_to(window["from"], window["to"]) if window else "")
         yield Cell(f"{record['rows']['scored']:,}")
         yield _to_ship(record)
         if record["passed"]:
