@@ -13,7 +13,7 @@ from offby.report import glossary
 from offby.report.grids import Row
 from offby.results.run import Run
 from offby.results.tables import over_all_rows
-from offby.words import count, from_to, listing, metric_heading, metric_title, metric_value
+from offby.words import count, from_to, listing, metric_heading, metric_title, metric_value, sentence
 
 EXCLUSIONS = {
     "no_outcome": "without an outcome",
@@ -153,7 +153,7 @@ class Digest:
         for row in self.scores.values():
             if row["note"]:
                 metrics.setdefault(row["note"], {})[metric_title(row["metric"])] = None
-        return [f"{note[0].upper()}{note[1:]} ({', '.join(names)})." for note, names in metrics.items()]
+        return [f"{sentence(note)} ({', '.join(names)})." for note, names in metrics.items()]
 
     @cached_property
     def gates(self) -> list[Row]:
